@@ -1,0 +1,24 @@
+"""Bring a chaotic system to an unstable orbit, and hold it there with tiny nudges."""
+
+from . import systems
+from .core.checks import ChaosError
+from .rollout.controller import Controller, Feedback, NoControl
+from .rollout.free import sample_attractor, trajectory
+from .rollout.result import Result
+from .rollout.simulate import simulate
+from .systems.actuators import Force, Kick, Knob
+from .systems.flow import Flow
+from .systems.network import Network
+from .systems.orbit import Orbit
+from .systems.system import Map, System
+from .analysis.orbits import fixed_point
+from .control.hold import Hold
+from .control.learn import learn
+from .control.nearest import Coast, Nearest
+from .regression.forest import Forest
+from .regression.gp import GP
+from .regression.regressor import Regressor
+from .regression.table import Table
+from .targets.series import targets_from_series
+from .targets.symbols import targets_from_symbols
+from .targets.target_set import TargetSet

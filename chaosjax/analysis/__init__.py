@@ -1,0 +1,1 @@
+"""Finding orbits and exponents."""

@@ -1,0 +1,1 @@
+"""Controllers, and the verbs that make them."""

@@ -1,0 +1,100 @@
+"""`learn`: regress a controller on a teacher."""
+
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from scipy.spatial import KDTree
+
+from ..core.checks import ChaosError, Numbers, as_key, as_recordings, require_type
+from ..core.precision import in_float64
+from ..regression.forest import Forest
+from ..regression.gp import GP
+from ..regression.regressor import Model, Regressor, scale_of
+from ..regression.table import Lookup, Table
+from ..rollout.controller import Controller, as_controller, controls
+from ..systems.actuators import Actuator
+from ..systems.orbit import Orbit
+from .hold import inside_hold
+
+_PROBES = 2000
+
+
+class Learned(Controller):
+    """`u = model(s)`.
+
+    Attributes:
+        error: The RMS difference from the teacher's u, at states that it was not fitted on:
+            midway between neighbouring training states.
+    """
+
+    model: Model
+    goal: Orbit
+    actuator: Actuator
+    error: Numbers
+
+    @property
+    def costly(self) -> bool:
+        return not isinstance(self.model, Lookup)
+
+    def step(self, memory: None, observation: Array) -> tuple[None, Array]:
+        return None, self.actuator.clip(self.model(jnp.atleast_1d(jnp.asarray(observation))))
+
+    def __repr__(self) -> str:
+        return f"Learned({self.model!r}, {self.actuator!r}, error={self.error:.2g})"
+
+
+@in_float64
+def learn(
+    teacher: Controller, states: Any, regressor: Regressor | None = None, *, key: Array | None = None
+) -> Controller:
+    """Regress a memoryless controller's u on the state. Its hold, if it has one, is kept exact.
+
+    The result's `error` is its RMS difference from the teacher, away from the training states.
+
+    Args:
+        teacher: Any memoryless controller, such as `cx.Nearest(targets)`.
+        states: Where the controller must be good: `(n, d)`, or a list of recordings.
+        regressor: `cx.GP()`, `cx.Forest()` or `cx.Table()`. The default is a table up to two
+            dimensions, and above that a GP up to 2,000 states and a forest for more.
+        key: Seeds the fit.
+    """
+    teacher = as_controller(teacher, "teacher")
+    states = np.concatenate(as_recordings("states", states, teacher.goal.dimension))
+    if len(np.unique(states[:: max(len(states) // _PROBES, 1)], axis=0)) < 2:
+        raise ChaosError("`states` must hold at least two different states to learn from.")
+    regressor = _default(*states.shape) if regressor is None else regressor
+    require_type("regressor", regressor, Regressor, "a regressor, such as cx.GP()")
+    return inside_hold(teacher, lambda inner: _fitted(inner, states, regressor, as_key(key)))
+
+
+def _default(count: int, dimension: int) -> Regressor:
+    if dimension <= 2:
+        return Table()
+    return GP() if count <= 2000 else Forest()
+
+
+def _fitted(teacher: Controller, states: np.ndarray, regressor: Regressor, key: Array) -> Learned:
+    def labels(controller: Controller, states: np.ndarray) -> np.ndarray:
+        u = controls(controller, states).reshape(len(states), -1)
+        if not np.isfinite(u).all():
+            who = "teacher" if controller is teacher else f"fit of {regressor}"
+            where = states[np.argmin(np.isfinite(u).all(axis=1))]
+            raise ChaosError(f"The {who} gives a non-finite u at {where}.")
+        return u
+
+    model = regressor.fit(functools.partial(labels, teacher), states, key)
+    student = functools.partial(Learned, model, teacher.goal, teacher.actuator)
+    probes = _midpoints(states)
+    differences = labels(student(np.zeros(())), probes) - labels(teacher, probes)
+    return student(np.asarray(np.sqrt(np.mean(differences**2))))
+
+
+def _midpoints(states: np.ndarray) -> np.ndarray:
+    states = np.unique(states, axis=0)
+    chosen = np.random.default_rng(0).permutation(len(states))[:_PROBES]
+    scaled = states / scale_of(states)
+    _, neighbours = KDTree(scaled).query(scaled[chosen], k=[2])
+    return (states[chosen] + states[neighbours[:, 0]]) / 2

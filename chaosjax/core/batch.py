@@ -1,0 +1,121 @@
+"""Run a function of one item over a batch: compiled once, on every CPU core or on the GPU.
+
+XLA runs a loop on one core, and is fastest when the loop's arrays fit the cache. So a batch goes
+through in chunks of a fixed width, on a pool of threads. The fixed width also means that a new
+batch size compiles nothing, and that no result depends on the number of threads.
+"""
+
+import functools
+import os
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax.extend.core import get_opaque_trace_state
+
+# Lanes in a CPU chunk: for a handful of items, for costly items, and for cheap ones.
+FEW, COSTLY, CHEAP = 16, 512, 2048
+# Numbers in the items of a chunk, so that wide states get fewer lanes.
+_CPU_NUMBERS = 2**14
+_GPU_NUMBERS = 2**22
+
+with jax.core.eval_context():
+    _UNTRANSFORMED = get_opaque_trace_state()
+
+
+def is_eager() -> bool:
+    """Whether we are outside every `jit`, `vmap` and `grad` of the user's."""
+    return get_opaque_trace_state() == _UNTRANSFORMED
+
+
+def run(function: Callable, *shared: Any) -> Any:
+    """`function(*shared)`, compiled. Arrays in `shared` are traced, and all else is static."""
+    arrays, static = _partition(shared)
+    return _compiled(function, static, False, is_eager())(arrays, ())
+
+
+def over_batch(function: Callable, shared: tuple, items: tuple, lanes: int, size: int) -> Any:
+    """`function(*shared, *item)` for every item: NumPy arrays if eager, else tracers.
+
+    `items` are arrays with the batch first. `lanes` is the preferred width of a chunk, and `size`
+    the count of numbers that one lane works on.
+    """
+    arrays, static = _partition(shared)
+    compiled = _compiled(function, static, True, is_eager())
+    if not is_eager():
+        return compiled(arrays, items)
+
+    count = len(items[0])
+    width = _width(count, lanes, size)
+    arrays = jax.device_put(arrays)
+    items = tuple(np.asarray(item) for item in items)
+
+    def chunk(first: int) -> tuple[np.ndarray, ...]:
+        if first + width <= count:
+            return tuple(item[first : first + width] for item in items)
+        return tuple(item[np.minimum(np.arange(first, first + width), count - 1)] for item in items)
+
+    if count <= width:
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], compiled(arrays, chunk(0)))
+
+    executable = compiled.lower(arrays, chunk(0)).compile()
+    shapes, structure = jax.tree.flatten(executable.out_info)
+    results = [_aligned((count, *shape.shape[1:]), shape.dtype) for shape in shapes]
+    x64 = jax.config.read("jax_enable_x64")
+
+    def work(first: int) -> None:
+        with jax.enable_x64(x64):  # JAX's contexts do not reach other threads.
+            parts = jax.tree.leaves(executable(arrays, chunk(first)))
+        for result, part in zip(results, parts, strict=True):
+            result[first : first + width] = np.asarray(part)[: count - first]
+
+    with ThreadPoolExecutor(cores() if _on_cpu() else 1) as pool:
+        list(pool.map(work, range(0, count, width)))
+    return structure.unflatten(results)
+
+
+def cores() -> int:
+    """How many CPU cores this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
+def _width(count: int, lanes: int, size: int) -> int:
+    if _on_cpu():
+        width, room = FEW if count <= FEW else lanes, _CPU_NUMBERS
+    else:
+        width, room = 1 << max(count - 1, 1023).bit_length(), _GPU_NUMBERS
+    return min(width, 1 << max((room // size).bit_length() - 1, 0))
+
+
+def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """An empty array on a 64-byte boundary, which JAX can then adopt without a copy."""
+    raw = np.empty(np.prod(shape) * dtype.itemsize + 64, np.uint8)
+    return raw[-raw.ctypes.data % 64 :][: raw.size - 64].view(dtype).reshape(shape)
+
+
+def _partition(tree: Any) -> tuple[list[Any], Any]:
+    leaves, structure = jax.tree.flatten(tree)
+    arrays = [leaf for leaf in leaves if eqx.is_array(leaf)]
+    return arrays, (structure, tuple(None if eqx.is_array(leaf) else leaf for leaf in leaves))
+
+
+@functools.lru_cache(maxsize=256)
+def _compiled(function: Callable, static: Any, batched: bool, eager: bool) -> Any:
+    structure, others = static
+
+    def flat(arrays: list[Any], items: tuple) -> Any:
+        supply = iter(arrays)
+        shared = structure.unflatten(next(supply) if leaf is None else leaf for leaf in others)
+        one = functools.partial(function, *shared)
+        return jax.vmap(one)(*items) if batched else one()
+
+    # Only an outermost `jit` takes options. XLA otherwise leaves half of AVX-512 unused.
+    options = {"xla_cpu_prefer_vector_width": 512} if eager and _on_cpu() else None
+    return jax.jit(flat, compiler_options=options)

@@ -1,0 +1,161 @@
+"""Turn what users pass into arrays of a known shape, or say what is wrong with it.
+
+Values are checked only where they are known: under `jit`, `vmap` or `grad`, only shapes are.
+"""
+
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import psutil
+
+# A NumPy array where the value is known, else a JAX tracer.
+Numbers = Any
+
+
+class ChaosError(ValueError):
+    """Bad input, or a job that cannot be done. The message says what to change."""
+
+
+def is_traced(tree: Any) -> bool:
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def as_numbers(name: str, value: Any, *, finite: bool = True) -> Numbers:
+    """A float array without NaN and, unless `finite` is off, without infinities."""
+    if isinstance(value, jax.core.Tracer):
+        return jnp.asarray(value, float)
+    try:
+        if value is None or np.asarray(value).dtype.kind == "c":
+            raise TypeError
+        array = np.asarray(value, float)
+    except jax.errors.TracerArrayConversionError:
+        return jnp.asarray(value, float)
+    except (TypeError, ValueError):
+        raise ChaosError(
+            f"`{name}` must be a rectangular array of real numbers, but is {value!r:.60}."
+        ) from None
+    if array.size == 0:
+        raise ChaosError(f"`{name}` is empty (shape {array.shape}).")
+    bad = ~np.isfinite(array) if finite else np.isnan(array)
+    if bad.any():
+        where = f" in row {np.argwhere(bad)[0][0]}" if array.ndim else ""
+        raise ChaosError(f"`{name}` must be finite, but has {_spelled(array[bad][0])}{where}.")
+    return array
+
+
+def _spelled(value: float) -> str:
+    return "NaN" if np.isnan(value) else str(value)
+
+
+def as_states(name: str, value: Any, dimension: int | None) -> tuple[Numbers, bool]:
+    """States of shape `(n, d)`, and whether the user gave a single one, `(d,)`."""
+    array = as_numbers(name, value)
+    shape = array.shape
+    single = array.ndim == 0 or (array.ndim == 1 and (dimension != 1 or array.size == 1))
+    if array.ndim < 2:
+        array = array.reshape((1, -1) if single else (-1, 1))
+    if array.ndim > 2 or dimension not in (None, array.shape[1]):
+        d = dimension or "d"
+        transposed = len(shape) == 2 and shape[0] == dimension
+        remedy = f" It looks transposed: pass `{name}.T`." if transposed else ""
+        raise ChaosError(
+            f"`{name}` must have shape ({d},) for one state or (n, {d}) for several, "
+            f"but has shape {shape}.{remedy}"
+        )
+    return array, single
+
+
+def as_state(name: str, value: Any, dimension: int | None = None) -> Numbers:
+    """One state, of shape `(d,)`."""
+    array = as_numbers(name, value)
+    if array.ndim > 1 or dimension not in (None, array.size):
+        raise ChaosError(
+            f"`{name}` must be one state, of shape ({dimension or 'd'},), "
+            f"but has shape {array.shape}."
+        )
+    return array.reshape(-1)
+
+
+def as_recordings(name: str, value: Any, dimension: int) -> list[np.ndarray]:
+    """One series, or a list of series of any lengths, as a list of `(steps, d)` arrays."""
+    listed = isinstance(value, list | tuple) or np.ndim(value) == 3
+    if listed and len(value) and _is_series(value[0], dimension):
+        return [as_states(f"{name}[{i}]", part, dimension)[0] for i, part in enumerate(value)]
+    return [as_states(name, value, dimension)[0]]
+
+
+def _is_series(item: Any, dimension: int) -> bool:
+    item = np.asarray(item, object)
+    return item.ndim > 1 or (dimension == 1 and item.size > 1)
+
+
+def as_level(name: str, value: Any, *, zero: bool = False, finite: bool = True) -> Numbers:
+    """A bound, tolerance or noise level: one positive number, or one per component."""
+    array = as_numbers(name, value, finite=finite)
+    if array.ndim > 1:
+        raise ChaosError(
+            f"`{name}` must be one number or one per component, but has shape {array.shape}."
+        )
+    if not is_traced(array) and np.any(array < 0 if zero else array <= 0):
+        raise ChaosError(f"`{name}` must be {'zero or ' * zero}positive, but is {array}.")
+    return array
+
+
+def as_positive(name: str, value: Any) -> Numbers:
+    """One positive number."""
+    array = as_level(name, value)
+    if array.ndim:
+        raise ChaosError(f"`{name}` must be one number, but has shape {array.shape}.")
+    return array
+
+
+def per_component(name: str, array: Numbers, size: int) -> Numbers:
+    """Spread one number over `size` components, or check that there are that many."""
+    if array.size not in (1, size):
+        raise ChaosError(
+            f"`{name}` must be one number or one per component ({size}), but has {array.size}."
+        )
+    return (jnp if is_traced(array) else np).broadcast_to(array, (size,))
+
+
+def as_count(name: str, value: Any, least: int = 1, most: int = 2**31 - 2) -> int:
+    """A whole number in a range. A float such as `1e6` will do."""
+    try:
+        whole = isinstance(value, float) and value.is_integer()
+        count = int(value) if whole else operator.index(value)
+    except TypeError:
+        raise ChaosError(f"`{name}` must be a whole number, but is {value!r:.60}.") from None
+    if not least <= count <= most:
+        limit = f"at least {least:,}" if count < least else f"at most {most:,}"
+        raise ChaosError(f"`{name}` must be {limit}, but is {count:,}.")
+    return count
+
+
+def as_key(key: Any) -> jax.Array:
+    """A JAX random key. `None` is a fixed key, so that every call is reproducible."""
+    if key is None:
+        return jax.random.key(0)
+    dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
+    if dtype == np.uint32 and shape == (2,):
+        return jax.random.wrap_key_data(key)
+    if shape != () or not jax.dtypes.issubdtype(dtype, jax.dtypes.prng_key):
+        raise ChaosError(f"`key` must be one key, as in jax.random.key(0), but is {key!r:.60}.")
+    return key
+
+
+def require_type(name: str, value: Any, kind: Any, example: str) -> None:
+    if not isinstance(value, kind):
+        raise ChaosError(f"`{name}` must be {example}, but is of type {type(value).__name__}.")
+
+
+def require_memory(what: str, size: float, remedy: str) -> None:
+    """Refuse, before allocating, `size` bytes that exceed half of the machine's memory."""
+    limit = psutil.virtual_memory().total / 2
+    if size > limit:
+        raise ChaosError(
+            f"{what} needs {size / 1e9:,.1f} GB, and the limit is half of this machine's "
+            f"memory, {limit / 1e9:,.1f} GB: {remedy}."
+        )

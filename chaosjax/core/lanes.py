@@ -1,0 +1,97 @@
+"""Loops and helpers for code that is written for one trajectory and runs under `vmap`.
+
+One trajectory of a batch is a lane. The loops are those of `jax.lax`, with small arrays carried
+as scalars (see `scalarize`).
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from .scalarize import CARRIED, on_scalars, pack, unpack
+
+T = TypeVar("T")
+
+_INDEX = np.int32(0)
+
+
+def call(function: Callable[..., T], *arguments: Any) -> T:
+    """`function(*arguments)`, on scalars."""
+    unpacked, shapes = on_scalars(function, *arguments)
+    return pack(unpacked(*map(unpack, arguments)), shapes)
+
+
+def repeat(body: Callable[[Array, T], T], init: T, count: Any) -> T:
+    """Apply `body(index, carry)` `count` times. Reverse mode needs a count that is not traced."""
+    step, _ = on_scalars(body, _INDEX, init)
+
+    def looped(index: Array, carry: list[Any]) -> list[Any]:
+        return step([[index.astype(np.int32)]], carry)
+
+    return pack(lax.fori_loop(0, count, looped, unpack(init)), init)
+
+
+def scan(body: Callable[[Array, T], tuple[T, Any]], init: T, count: int) -> tuple[T, Any]:
+    """As `repeat`, for a body that also returns something to keep from every step."""
+    step, (_, kept) = on_scalars(body, _INDEX, init)
+    carried = len(jax.tree.leaves(init))
+
+    def scanned(carry: list[Any], index: Array) -> tuple[list[Any], Any]:
+        parts = step([[index]], carry)
+        return parts[:carried], pack(parts[carried:], kept)
+
+    carry, history = lax.scan(scanned, unpack(init), jnp.arange(count, dtype=np.int32))
+    return pack(carry, init), history
+
+
+def while_loop(test: Callable[[T], Array], body: Callable[[T], T], init: T) -> T:
+    goes_on, _ = on_scalars(test, init)
+    step, _ = on_scalars(body, init)
+    return pack(lax.while_loop(lambda carry: goes_on(carry)[0][0], step, unpack(init)), init)
+
+
+def if_any(needed: Array, function: Callable[[], T]) -> T:
+    """`function()`, or zeros without computing it when no lane needs it."""
+    compute, shapes = on_scalars(function)
+    zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
+    return pack(lax.cond(any_lane(needed), compute, lambda: unpack(zeros)), shapes)
+
+
+@jax.custom_batching.custom_vmap
+def any_lane(flag: Array) -> Array:
+    """Whether the flag is up in any lane. A branch on it stays a branch under `vmap`."""
+    return flag
+
+
+@any_lane.def_vmap
+def _(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
+    return any_lane(jnp.any(flags)), False
+
+
+def take(array: Array, index: Array) -> Array:
+    """`array[index]`, for an index that is known to be in range."""
+    return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+# XLA's own maximum spends instructions on NaN. These keep a NaN only where they say so.
+
+
+def clip(value: Any, low: Any, high: Any) -> Array:
+    """Clip, keeping a NaN in `value`."""
+    return jnp.where(value < low, low, jnp.where(value > high, high, value))
+
+
+def larger(a: Any, b: Any) -> Array:
+    """The larger of two, or `b` if either is NaN."""
+    return jnp.where(a > b, a, b)
+
+
+def norm(vector: Array) -> Array:
+    """The maximum norm. It may overlook a NaN."""
+    sizes = jnp.abs(vector)
+    return functools.reduce(larger, sizes) if len(sizes) <= CARRIED else sizes.max()

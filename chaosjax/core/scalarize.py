@@ -1,0 +1,242 @@
+"""Re-trace a function with its small arrays taken apart into scalars.
+
+Under `vmap` a state `(d,)` becomes a block `(n, d)`, whose short last axis defeats SIMD on a CPU
+and coalescing on a GPU. As d scalars it becomes d contiguous vectors. This module evaluates a
+jaxpr again on such scalars, so that code written on arrays runs as if written out by hand.
+
+A split array is a NumPy object array of JAX scalars. A primitive with no rule here gets whole
+arrays again: the result is the same, only slower.
+"""
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+from jax.extend.core import JaxprEqn, Literal
+
+# The largest array that is carried as scalars, and the largest that is split on the way.
+CARRIED = 16
+EXPANDED = 128
+
+_ELEMENTWISE = frozenset(
+    """abs acos acosh add add_any and asin asinh atan atan2 atanh bitcast_convert_type cbrt ceil
+    clamp convert_element_type copy cos cosh div eq erf erf_inv erfc exp exp2 expm1 floor ge gt
+    integer_pow is_finite le log log1p logistic lt max min mul ne neg not or pow rem round rsqrt
+    select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt square
+    stop_gradient sub tan tanh xor""".split()
+)
+_REDUCTIONS: dict[str, Callable] = {
+    "reduce_sum": lax.add,
+    "reduce_prod": lax.mul,
+    "reduce_max": lax.max,
+    "reduce_min": lax.min,
+    "reduce_and": lax.bitwise_and,
+    "reduce_or": lax.bitwise_or,
+}
+# Primitives that only move elements about, with the positions of their data operands.
+_MOVES = {
+    **dict.fromkeys("pad rev split tile transpose".split(), slice(None)),
+    **dict.fromkeys(["gather", "dynamic_slice"], slice(1)),
+    "dynamic_update_slice": slice(2),
+    "scatter": slice(0, 3, 2),
+}
+
+
+def unpack(tree: Any) -> list[Any]:
+    """The leaves of a pytree, each small one as a list of its scalars."""
+    return [_unpack(leaf, jax.typeof(leaf)) for leaf in jax.tree.leaves(tree)]
+
+
+def pack(parts: Sequence[Any], like: Any) -> Any:
+    """The inverse of `unpack`."""
+    leaves, structure = jax.tree.flatten(like)
+    return structure.unflatten(
+        _whole(_regroup(part, np.shape(leaf))) for part, leaf in zip(parts, leaves, strict=True)
+    )
+
+
+def on_scalars(function: Callable, *examples: Any) -> tuple[Callable, Any]:
+    """`function` from unpacked arguments to its unpacked result, and that result's shapes."""
+    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
+    # Taken apart here, so that it happens outside any loop that calls the function.
+    constants = [
+        _split(value, var.aval) if _is_small(var.aval, CARRIED) and not _is_known(value) else value
+        for value, var in zip(closed.consts, closed.jaxpr.constvars, strict=True)
+    ]
+
+    def unpacked(*arguments: list[Any]) -> list[Any]:
+        parts = [part for argument in arguments for part in argument]
+        values = [_regroup(p, a.shape) for p, a in zip(parts, closed.in_avals, strict=True)]
+        results = _evaluate(closed.jaxpr, constants, values)
+        return [_unpack(r, aval) for r, aval in zip(results, closed.out_avals, strict=True)]
+
+    return unpacked, shapes
+
+
+def _is_small(aval: Any, limit: int) -> bool:
+    plain = jnp.issubdtype(aval.dtype, jnp.number) or aval.dtype == bool
+    return plain and 0 < math.prod(aval.shape) <= limit
+
+
+def _is_split(value: Any) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype == object
+
+
+def _is_known(value: Any) -> bool:
+    return not (_is_split(value) or isinstance(value, jax.core.Tracer))
+
+
+def _unpack(value: Any, aval: Any) -> Any:
+    return list(_split(value, aval).flat) if _is_small(aval, CARRIED) else _whole(value)
+
+
+def _regroup(part: Any, shape: tuple[int, ...]) -> Any:
+    return np.fromiter(part, object, len(part)).reshape(shape) if isinstance(part, list) else part
+
+
+def _split(value: Any, aval: Any) -> np.ndarray:
+    if _is_split(value):
+        return value
+    if _is_known(value):
+        return _regroup(list(np.asarray(value, aval.dtype).flat), aval.shape)
+    return _regroup(list(jnp.unstack(value.ravel())) if aval.shape else [value], aval.shape)
+
+
+def _whole(value: Any) -> Any:
+    if not _is_split(value):
+        return value
+    return jnp.stack(list(value.flat)).reshape(value.shape) if value.ndim else value[()]
+
+
+def _evaluate(jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
+
+    def read(var: Any) -> Any:
+        return np.asarray(var.val, var.aval.dtype) if isinstance(var, Literal) else values[var]
+
+    for equation in jaxpr.eqns:
+        results = _apply(equation, [read(var) for var in equation.invars])
+        values.update(zip(equation.outvars, results, strict=True))
+    return [read(var) for var in jaxpr.outvars]
+
+
+def _apply(equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+    if equation.primitive.name == "jit":
+        inner = equation.params["jaxpr"]
+        return _evaluate(inner.jaxpr, inner.consts, operands)
+    outputs: list[Any] = [var.aval for var in equation.outvars]
+    inputs: list[Any] = [var.aval for var in equation.invars]
+    if not equation.effects and all(_is_small(aval, EXPANDED) for aval in inputs + outputs):
+        # Indices are worked out now, so that indexing with them only moves scalars.
+        if all(map(_is_known, operands)) and all(aval.dtype.kind in "ib" for aval in outputs):
+            return _bind_now(equation, operands)
+        pairs = list(zip(operands, inputs, strict=True))
+        if all(_is_split(value) or _is_known(value) or aval.size <= CARRIED for value, aval in pairs):
+            results = _expand(equation, operands, lambda i: _split(*pairs[i]))
+            if results is not None:
+                return results
+    return _bind(equation, [_whole(value) for value in operands])
+
+
+def _bind(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+    primitive = equation.primitive
+    result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
+    return result if primitive.multiple_results else [result]
+
+
+def _bind_now(equation: JaxprEqn, operands: Sequence[Any]) -> list[np.ndarray]:
+    with jax.core.eval_context():
+        return [np.asarray(result) for result in _bind(equation, operands)]
+
+
+def _expand(
+    equation: JaxprEqn, operands: list[Any], split: Callable[[int], np.ndarray]
+) -> Sequence[np.ndarray] | None:
+    """The split results of one equation, or `None` if it has no rule."""
+    name, params = equation.primitive.name, equation.params
+    shape = equation.outvars[0].aval.shape  # type: ignore[attr-defined]
+    positions = range(len(operands))
+    if name in _ELEMENTWISE and all(split(i).shape in ((), shape) for i in positions):
+        rows = zip(*(np.broadcast_to(split(i), shape).flat for i in positions), strict=True)
+        return [_regroup([_bind(equation, row)[0] for row in rows], shape)]
+    if name in _REDUCTIONS:
+        axes = params["axes"]
+        rows = np.moveaxis(split(0), axes, range(-len(axes), 0)).reshape(math.prod(shape), -1)
+        return [_regroup([functools.reduce(_REDUCTIONS[name], row) for row in rows], shape)]
+    if name in _MOVES:
+        return _move(equation, operands, split)
+    match name:
+        case "reshape" if params["dimensions"] is None:
+            return [split(0).reshape(shape)]
+        case "squeeze":
+            return [split(0).reshape(shape)]
+        case "broadcast_in_dim":
+            sizes = dict(zip(params["broadcast_dimensions"], split(0).shape, strict=True))
+            aligned = split(0).reshape([sizes.get(axis, 1) for axis in range(len(shape))])
+            return [np.broadcast_to(aligned, shape)]
+        case "slice":
+            strides = params["strides"] or [1] * len(shape)
+            index = map(slice, params["start_indices"], params["limit_indices"], strides)
+            return [split(0)[(*index, ...)]]
+        case "concatenate":
+            return [np.concatenate([split(i) for i in positions], params["dimension"])]
+        case "stack":
+            return [np.stack([split(i) for i in positions], params["axis"])]
+        case "unstack":
+            rows = np.moveaxis(split(0), params["axis"], 0)
+            return [rows[i, ...] for i in range(len(rows))]
+        case "dot_general" if not params["dimension_numbers"][1][0]:
+            return [_dot(split(0), split(1), params["dimension_numbers"][0], equation)]
+        case "scatter-add" if _is_known(operands[1]):
+            return [_scatter_add(equation, split(0), operands[1], split(2))]
+    return None
+
+
+def _move(
+    equation: JaxprEqn, operands: list[Any], split: Callable[[int], np.ndarray]
+) -> list[np.ndarray] | None:
+    """Run the primitive on the serial numbers of the scalars, to see where each one goes."""
+    data = range(len(operands))[_MOVES[equation.primitive.name]]
+    if not all(i in data or _is_known(value) for i, value in enumerate(operands)):
+        return None
+    scalars: list[Any] = []
+    serials = list(operands)
+    for i in data:
+        part = split(i)
+        serials[i] = np.arange(part.size, dtype=np.int32).reshape(part.shape) + len(scalars)
+        scalars.extend(part.flat)
+    if "fill_value" in equation.params:
+        equation = equation.replace(params={**equation.params, "fill_value": -1})
+    moved = _bind_now(equation, serials)
+    if any((result < 0).any() for result in moved):  # An index was out of bounds.
+        return None
+    return [_regroup([scalars[i] for i in result.flat], result.shape) for result in moved]
+
+
+def _dot(left: np.ndarray, right: np.ndarray, axes: Any, equation: JaxprEqn) -> np.ndarray:
+    aval: Any = equation.outvars[0].aval
+    inner = math.prod(left.shape[axis] for axis in axes[0])
+    rows, columns = (
+        np.moveaxis(side, along, range(-len(along), 0)).reshape(-1, inner)
+        for side, along in zip((left, right), axes, strict=True)
+    )
+    products = [map(jnp.multiply, row, column) for row in rows for column in columns]
+    sums = [functools.reduce(lax.add, terms).astype(aval.dtype) for terms in products]
+    return _regroup(sums, aval.shape)
+
+
+def _scatter_add(
+    equation: JaxprEqn, base: np.ndarray, indices: np.ndarray, updates: np.ndarray
+) -> np.ndarray:
+    dtype = equation.outvars[0].aval.dtype  # type: ignore[attr-defined]
+    totals = list(base.flat)
+    for update, probe in zip(updates.flat, np.eye(updates.size, dtype=dtype), strict=True):
+        operands = [np.zeros(base.shape, dtype), indices, probe.reshape(updates.shape)]
+        for place in np.flatnonzero(_bind_now(equation, operands)[0]):
+            totals[place] = lax.add(totals[place], update)
+    return _regroup(totals, base.shape)

@@ -1,0 +1,1 @@
+"""Regressors: fitted by their own libraries, evaluated in JAX."""

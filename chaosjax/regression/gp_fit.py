@@ -1,0 +1,79 @@
+"""The part of GP regression that GPJax does."""
+
+from typing import Any
+
+import gpjax as gpx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import paramax
+import scipy.linalg
+from jax import Array
+
+from ..core import batch
+
+_TUNING_POINTS = 500
+_BLOCK = 4096
+
+
+def posterior_mean(
+    x: np.ndarray, y: np.ndarray, inducing: int | None, iterations: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weights and length scales of the mean, for standardised data in a random order.
+
+    A sparse fit has weights for the first `inducing` inputs only.
+    """
+    model = batch.run(_tuned, x[:_TUNING_POINTS], y[:_TUNING_POINTS], iterations)
+    weights = _sparse_weights(model, x, y, inducing) if inducing else batch.run(_weights, model, x, y)
+    kernel = model.prior.kernel
+    return np.asarray(weights) * np.asarray(kernel.variance), np.asarray(kernel.lengthscale)
+
+
+def _tuned(x: Array, y: Array, iterations: int) -> Any:
+    kernel = gpx.kernels.Matern32(lengthscale=jnp.full(x.shape[1], 0.1), variance=jnp.ones(()))
+    prior = gpx.gps.Prior(kernel=kernel, mean_function=gpx.mean_functions.Zero())
+    model = prior * gpx.likelihoods.Gaussian(obs_stddev=jnp.asarray(0.1))
+
+    def loss(model: Any, data: Any) -> Array:
+        def likelihood(column: Array) -> Array:
+            return gpx.objectives.conjugate_mll(model, gpx.Dataset(data.X, column[:, None]))
+
+        # The columns share their inputs, so `vmap` factorises once.
+        return -jax.vmap(likelihood)(data.y.T).sum()
+
+    model, _ = gpx.fit(
+        model=model,
+        objective=loss,
+        train_data=gpx.Dataset(x, y),
+        optim=optax.adam(0.1),
+        num_iters=iterations,
+        verbose=False,
+    )
+    return paramax.unwrap(model)
+
+
+def _weights(model: Any, x: Array, y: Array) -> Array:
+    def of_column(column: Array) -> Array:
+        return model.condition(gpx.Dataset(x, column[:, None])).representer_weights.ravel()
+
+    return jax.vmap(of_column, 1, 1)(y)
+
+
+def _sparse_weights(model: Any, x: np.ndarray, y: np.ndarray, kept: int) -> np.ndarray:
+    """The collapsed posterior's weights, summed over blocks so that memory is not M × N."""
+    kernel, inducing = model.prior.kernel, x[:kept]
+    gram = np.asarray(batch.run(_covariance, kernel, inducing, inducing))
+    root = scipy.linalg.cholesky(gram + model.prior.jitter * np.eye(kept), lower=True)
+    normal = np.eye(kept) * (float(model.likelihood.obs_stddev) ** 2 + model.prior.jitter)
+    moment = np.zeros((kept, y.shape[1]))
+    for first in range(0, len(x), _BLOCK):
+        cross = np.asarray(batch.run(_covariance, kernel, inducing, x[first : first + _BLOCK]))
+        features = scipy.linalg.solve_triangular(root, cross, lower=True)
+        normal += features @ features.T
+        moment += features @ y[first : first + _BLOCK]
+    return scipy.linalg.solve_triangular(root.T, np.linalg.solve(normal, moment))
+
+
+def _covariance(kernel: Any, left: Array, right: Array) -> Array:
+    return kernel.cross_covariance(left, right)

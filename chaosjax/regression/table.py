@@ -1,0 +1,86 @@
+"""A lookup grid: the cheapest controller there is."""
+
+import dataclasses
+import math
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..core import lanes
+from ..core.checks import ChaosError, Numbers, as_count, require_memory
+from .regressor import Regressor, Teacher, scale_of
+
+_DEFAULT_CELLS = {1: 16384, 2: 512, 3: 96}
+_MARGIN = 0.05
+
+
+class Grid(eqx.Module):
+    """A box of equal cells. A state outside it belongs to the nearest cell on its edge."""
+
+    low: Numbers
+    density: Numbers  # Cells per unit length.
+    shape: tuple[int, ...] = eqx.field(static=True)
+
+    @staticmethod
+    def around(states: np.ndarray, shape: tuple[int, ...]) -> "Grid":
+        span = np.maximum(np.ptp(states, axis=0), scale_of(states))
+        low = states.min(axis=0) - _MARGIN * span
+        return Grid(low, np.array(shape) / ((1 + 2 * _MARGIN) * span), shape)
+
+    def centres(self) -> np.ndarray:
+        return self.low + (np.indices(self.shape).reshape(len(self.shape), -1).T + 0.5) / self.density
+
+    def cell(self, state: Array) -> Array:
+        """The row-major number of the state's cell."""
+        cell = jnp.int32(0)
+        for place, size in zip((state - self.low) * self.density, self.shape, strict=True):
+            # Written so that a NaN goes to cell 0, and never out of the array.
+            place = jnp.where(place > 0, jnp.where(place < size - 1, place, size - 1), 0)
+            cell = cell * size + place.astype(np.int32)
+        return cell
+
+
+class Lookup(eqx.Module):
+    """One value for each cell of a grid."""
+
+    grid: Grid
+    values: Numbers
+
+    def __call__(self, state: Array) -> Array:
+        return lanes.take(self.values, self.grid.cell(state))
+
+    def __repr__(self) -> str:
+        return f"table of {' × '.join(map(str, self.grid.shape))} cells"
+
+
+@dataclasses.dataclass(frozen=True)
+class Table(Regressor):
+    """The teacher's u at the centre of each cell of a grid, for up to three dimensions.
+
+    The grid covers the states with a margin of 5%. It has no gradient.
+
+    Args:
+        cells: Cells along each axis: one number, or one per axis. The default is 16,384 in one
+            dimension, 512 in two and 96 in three.
+    """
+
+    cells: int | tuple[int, ...] | None = None
+
+    def fit(self, teacher: Teacher, states: np.ndarray, key: Array) -> Lookup:
+        dimension = states.shape[1]
+        if dimension not in _DEFAULT_CELLS:
+            raise ChaosError(
+                f"A `Table` takes up to 3 dimensions, but the states have {dimension}: "
+                "use cx.Forest() or cx.GP()."
+            )
+        cells = np.ravel(_DEFAULT_CELLS[dimension] if self.cells is None else self.cells).tolist()
+        if len(cells) not in (1, dimension):
+            raise ChaosError(f"`cells` must be one number or {dimension}, but is {self.cells}.")
+        shape = tuple(as_count("cells", n, most=2**24) for n in cells) * (dimension // len(cells))
+        total = math.prod(shape)
+        require_memory(f"A table of {total:,} cells", 40.0 * dimension * total, "use fewer `cells`")
+        as_count("cells, in all", total)
+        grid = Grid.around(states, shape)
+        return Lookup(grid, jnp.asarray(teacher(grid.centres())))

@@ -1,0 +1,1 @@
+"""Running systems, free or under a controller, and measuring the result."""

@@ -1,0 +1,159 @@
+"""Orbits of the uncontrolled system."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..core import batch, lanes
+from ..core.checks import ChaosError, as_count, as_key, as_states, is_traced, require_memory
+from ..core.precision import cast
+from ..systems.system import DIVERGED, System, as_system, require_accuracy
+from .noise import Noise, displaced
+
+_PILOT = 1000
+_SEEDS = 1024
+
+
+def trajectory(
+    system: System, start: Any = None, steps: int = 1000, discard: int = 0, dtype: Any = float
+) -> Array:
+    """`steps` states of the free system: `(steps, d)`, or `(n, steps, d)` for a batch of starts.
+
+    The first is the state after `discard` steps, so by default the start itself. Without a
+    `start`, the system's own is used. An orbit that diverges, or that cannot be integrated
+    accurately, raises; under `jit`, `vmap` or `grad` it is NaN from there on.
+    """
+    starts, single = as_starts(as_system(system), start)
+    steps, discard = as_count("steps", steps), as_count("discard", discard, least=0)
+    lanes_used = 1 if single else max(len(starts), batch.FEW)
+    size = lanes_used * steps * starts.shape[1] * np.dtype(dtype).itemsize
+    require_memory(f"A trajectory of {steps:,} steps", size, "ask for fewer steps or starts")
+    system.audit(starts)
+
+    shared = cast(system, dtype), np.int32(discard) if batch.is_eager() else discard, steps
+    starts = cast(starts, dtype)
+    if single:
+        series, bounded, inaccurate = batch.run(_trajectory, *shared, starts[0])
+    else:
+        width = 4 * batch.FEW
+        series, bounded, inaccurate = batch.over_batch(
+            _trajectory, shared, (starts,), width, starts.shape[1]
+        )
+    require_bounded(bounded, inaccurate)
+    return jax.device_put(series)
+
+
+def sample_attractor(system: System, count: int, key: Array | None = None) -> Array:
+    """`count` states drawn from the attractor that the system's `start` leads to, `(count, d)`.
+
+    A pilot orbit gives seeds all over the attractor. Each sample is a slightly displaced seed,
+    run for a hundred of the system's own time scales so that it settles and forgets the seed.
+    For a driven flow the samples are states at time zero.
+    """
+    (start,), _ = as_starts(as_system(system), None)
+    count = as_count("count", count)
+    require_memory(f"{count:,} samples", 8.0 * count * len(start), "ask for fewer")
+    system = cast(system)
+    seeds, spread, settle, bounded, inaccurate = batch.run(_pilot, system, cast(start))
+    require_bounded(bounded, inaccurate)
+    system.audit(seeds if is_traced(seeds) else np.asarray(seeds))
+
+    shared = system, seeds, Noise(1e-3 * spread, as_key(key)), settle
+    items = (np.arange(count, dtype=np.uint32),)
+    width = batch.COSTLY if system.continuous else batch.CHEAP
+    samples, bounded, inaccurate = batch.over_batch(_settle, shared, items, width, len(start))
+    if not is_traced(bounded) and bounded.mean() < 0.9:
+        raise ChaosError(
+            f"{1 - bounded.mean():.0%} of the orbits near the one from `start` diverge, so it "
+            "reaches no attractor. Check `start` and the parameters."
+        )
+    require_accuracy(inaccurate & bounded)
+    return jax.device_put(samples)
+
+
+def as_starts(system: System, start: Any) -> tuple[Any, bool]:
+    """`(n, d)` starts, by default the system's own, and whether there is a single one."""
+    if start is None and system.start is None:
+        raise ChaosError("The system has no `start`: give it a point in the attractor's basin.")
+    return as_states("start", system.start if start is None else start, system.dimension)
+
+
+def require_bounded(bounded: Any, inaccurate: Any) -> None:
+    """Raise, where the flags are known, if an orbit diverged or is inaccurate."""
+    if is_traced(bounded):
+        return
+    require_accuracy(np.asarray(inaccurate) & np.asarray(bounded))
+    if not np.all(bounded):
+        which = f" number {np.argmin(bounded)}" if np.ndim(bounded) else ""
+        raise ChaosError(
+            f"The orbit from start{which} diverges or goes non-finite (or never returns to the "
+            "section). Choose a start in the attractor's basin, or check the parameters."
+        )
+
+
+def _step(system: System, index: Array, carry: tuple) -> tuple:
+    state, inaccurate = carry
+    sample = system.advance(state, index)
+    return sample.state, inaccurate if sample.inaccurate is None else inaccurate | sample.inaccurate
+
+
+def coast(system: System, state: Array, first: Any, steps: Any) -> tuple[Array, Array]:
+    """The state after `steps` steps that begin with number `first`, and the `inaccurate` flag."""
+    init = state, jnp.bool_(False)
+    return lanes.repeat(lambda index, carry: _step(system, first + index, carry), init, steps)
+
+
+def is_bounded(state: Array) -> Array:
+    return jnp.all(jnp.isfinite(state))
+
+
+def _trajectory(system: System, discard: Any, steps: int, start: Array) -> tuple:
+    def body(index: Array, carry: tuple) -> tuple:
+        shown = jnp.where(carry[1], jnp.nan, carry[0]) if system.continuous else carry[0]
+        return _step(system, discard + index, carry), shown
+
+    carry = coast(system, start, 0, discard)
+    (_, inaccurate), series = lanes.scan(body, carry, steps)
+    return series, is_bounded(series[-1]) | inaccurate, inaccurate & ~is_bounded(series[-1])
+
+
+def _pilot(system: System, start: Array) -> tuple:
+    """Seeds along one orbit, the attractor's spread, and how many steps a sample must settle."""
+
+    def measure(index: Array, carry: tuple) -> tuple:
+        current, low, high, path = carry
+        following = _step(system, _PILOT + index, current)
+        state = following[0]
+        moved = jnp.abs(state - current[0])
+        return following, jnp.minimum(low, state), jnp.maximum(high, state), path + moved
+
+    current = coast(system, start, 0, _PILOT)
+    init = current, current[0], current[0], jnp.zeros_like(start)
+    (state, inaccurate), low, high, path = lanes.repeat(measure, init, _PILOT)
+    # The time scale: the steps that a component takes to cross a quarter of its range.
+    scale = jnp.max((high - low) / 4 * _PILOT / jnp.where(path > 0, path, 1))
+    scale = jnp.clip(jnp.nan_to_num(jnp.ceil(scale)), 1, _PILOT).astype(np.int32)
+
+    def seed(index: Array, state: Array) -> tuple[Array, Array]:
+        state, _ = coast(system, state, 2 * _PILOT + index * scale, scale)
+        return state, state
+
+    # The first half of this stretch lets a finely sampled flow reach its attractor.
+    count = min(_SEEDS, max(2**22 // len(start), 2))
+    state, seeds = lanes.scan(seed, state, count + count // 2)
+    seeds = seeds[-count:]
+    bounded = is_bounded(state) & (lanes.norm(state) < DIVERGED * jnp.maximum(lanes.norm(low), 1))
+    return seeds, seeds.std(axis=0), 100 * scale, bounded, inaccurate
+
+
+def _settle(system: System, seeds: Array, jitter: Noise, steps: Array, lane: Array) -> tuple:
+    key = jax.random.fold_in(jax.random.wrap_key_data(jitter.keys[:, 0]), lane)
+    seed = seeds[jax.random.randint(key, (), 0, len(seeds))]
+    start = displaced(seed, jitter(lane, jnp.int32(0)), system.domain)
+    state, inaccurate = coast(system, start, -steps, steps)
+    # The displacement can cross the basin's edge where the attractor touches it.
+    bounded = is_bounded(state)
+    return jnp.where(bounded, state, seed), bounded, inaccurate

@@ -1,0 +1,56 @@
+"""Gaussian noise that depends only on the key, the start's index and the step.
+
+It is Threefry-2x32 (Salmon, Moraes, Dror and Shaw, 2011), JAX's own generator, with the index
+and the step as its counter. Written out, it fuses into the step, where JAX's is a loop of its own.
+"""
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..core import lanes
+from ..core.checks import Numbers
+
+_ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
+
+
+class Noise(eqx.Module):
+    """Independent noise on each component, with standard deviations `levels`."""
+
+    levels: Numbers
+    keys: Array
+
+    def __init__(self, levels: Numbers, key: Array) -> None:
+        self.levels = levels
+        self.keys = jax.random.bits(key, (2, (len(levels) + 1) // 2), np.uint32)
+
+    def __call__(self, lane: Array, index: Array) -> Array:
+        words = threefry(self.keys, lane.astype(np.uint32), index.astype(np.uint32))
+        bits = jnp.concatenate(words)[: len(self.levels)]
+        # Odd multiples of 2⁻²⁴ in (-1, 1). As in float32 `jax.random.normal`, tails end at 5.4 sd.
+        uniform = ((bits.astype(np.int32) >> 7) | 1).astype(np.float32) * np.float32(2**-24)
+        return (self.levels * 2**0.5) * lax.erf_inv(uniform).astype(self.levels.dtype)
+
+
+def threefry(keys: Array, first: Array, second: Array) -> tuple[Array, Array]:
+    """Two random words for each column of `keys`, from a counter of two words."""
+    schedule = [keys[0], keys[1], keys[0] ^ keys[1] ^ np.uint32(0x1BD11BDA)]
+    a, b = first + schedule[0], second + schedule[1]
+    for group in range(1, 6):
+        for turn in _ROTATIONS[(group - 1) % 2]:
+            a = a + b
+            b = ((b << turn) | (b >> (32 - turn))) ^ a
+        a, b = a + schedule[group % 3], b + schedule[(group + 1) % 3] + group
+    return a, b
+
+
+def displaced(state: Array, shift: Array, domain: tuple[Numbers, Numbers] | None) -> Array:
+    """`state + shift`, reflected back where the shift alone takes it out of the domain."""
+    moved = state + shift
+    if domain is None:
+        return moved
+    low, high = domain
+    mirrored = 2 * lanes.clip(moved, low, high) - moved
+    return jnp.where((state >= low) & (state <= high), lanes.clip(mirrored, low, high), moved)

@@ -1,0 +1,124 @@
+"""What `simulate` returns."""
+
+import dataclasses
+from typing import TYPE_CHECKING
+
+import equinox as eqx
+import numpy as np
+from jax import Array
+
+from ..core.checks import is_traced
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_Z = 1.959964  # The normal quantile of a 95% interval.
+
+
+class Result(eqx.Module):
+    """The measures of each start. Print it for a summary.
+
+    Attributes:
+        capture_time: Steps from the switch-on to the first state of the first run of `dwell`
+            states on the goal. NaN if there is none.
+        held: Whether the last `dwell` states are on the goal.
+        losses: How often the state left the goal after its first capture.
+        effort: The sum of squared u until the capture (times the duration, for a force), or over
+            the whole run if there is none.
+        holding: The RMS of u's components from the capture on. NaN if there is none.
+        peak: The largest component of u.
+        escaped: Whether it went non-finite, or beyond 1e8 times the largest of 1, start and goal.
+        inaccurate: Whether a flow's integration missed its tolerance.
+        final: The last state. States are NaN from an escape on.
+        capture_duration: `capture_time` in physical time, for flows and sections.
+        states: With `record=True`, `(n, steps + 1, d)`: the start, then the state after each step.
+        controls: With `record=True`, `(n, steps, m)`: the u that took effect at each step.
+    """
+
+    capture_time: Array
+    held: Array
+    losses: Array
+    effort: Array
+    holding: Array
+    peak: Array
+    escaped: Array
+    inaccurate: Array
+    final: Array
+    capture_duration: Array | None = None
+    states: Array | None = None
+    controls: Array | None = None
+
+    def summary(self) -> dict[str, float]:
+        """The figures that printing shows.
+
+        `held_low` and `held_high` are Wilson's 95% interval. The quantiles of the capture time
+        are over all starts, with a failure as infinity. Means are over those captured.
+        """
+        times = np.asarray(self.capture_time).ravel()
+        count, captured = times.size, ~np.isnan(times)
+        share = np.mean(np.asarray(self.held))
+        spread = _Z * np.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2)
+        low, high = (share + _Z**2 / (2 * count) + np.array([-spread, spread])) / (1 + _Z**2 / count)
+        quantiles = np.quantile(
+            np.where(captured, times, np.inf), [0.5, 0.9, 0.99], method="inverted_cdf"
+        )
+
+        def mean(values: Array) -> float:
+            return np.ravel(values)[captured].mean(dtype=float) if captured.any() else np.nan
+
+        figures = {
+            "starts": count,
+            "held": share,
+            "held_low": np.clip(low, 0, share),
+            "held_high": np.clip(high, share, 1),
+            **dict(zip(["capture_median", "capture_90", "capture_99"], quantiles, strict=True)),
+            "capture_mean": mean(self.capture_time),
+            "effort_mean": mean(self.effort),
+            "holding_mean": mean(self.holding),
+            "peak_median": np.median(np.asarray(self.peak)),
+            "peak_max": np.max(np.asarray(self.peak)),
+            "escaped": np.count_nonzero(np.asarray(self.escaped)),
+            "inaccurate": np.count_nonzero(np.asarray(self.inaccurate)),
+        }
+        if self.capture_duration is not None:
+            figures["capture_duration_mean"] = mean(self.capture_duration)
+        return {name: np.asarray(value).item() for name, value in figures.items()}
+
+    def to_frame(self) -> "pd.DataFrame":
+        """A table with one row a start. The last state is in `final_0`, `final_1` and so on."""
+        import pandas as pd
+
+        fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        shape = self.held.shape
+        columns = {n: np.ravel(v) for n, v in fields.items() if v is not None and v.shape == shape}
+        final = np.asarray(self.final).reshape(self.held.size, -1)
+        return pd.DataFrame(columns | {f"final_{i}": column for i, column in enumerate(final.T)})
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return "Result(traced)"
+        s = self.summary()
+        median, most, nearly_all = (
+            "never" if np.isinf(s[name]) else f"{s[name]:,.0f}"
+            for name in ("capture_median", "capture_90", "capture_99")
+        )
+        lines = {
+            "held": f"{_percent(s['held'])} of {s['starts']:,} starts "
+            f"(95% interval {_percent(s['held_low'])} to {_percent(s['held_high'])})",
+            "capture": f"median {median}, 90% {most}, 99% {nearly_all}",
+        }
+        if not np.isnan(s["capture_mean"]):
+            lines["capture"] += f"; mean of those captured {s['capture_mean']:,.2f} steps"
+            if self.capture_duration is not None:
+                lines["capture"] += f" ({s['capture_duration_mean']:.4g} time units)"
+            lines["effort"] = f"mean {s['effort_mean']:.3g}; holding {s['holding_mean']:.3g}"
+        lines["peak"] = f"median {s['peak_median']:.3g}, largest {s['peak_max']:.3g}"
+        lines["escaped"] = f"{s['escaped']:,}"
+        if s["inaccurate"]:
+            lines["inaccurate"] = f"{s['inaccurate']:,}"
+        return "\n".join(f"{name:<8} {text}" for name, text in lines.items())
+
+
+def _percent(share: float) -> str:
+    """Rounded, but never up to 100% or down to 0%."""
+    return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.0001), 0.9999):.2%}"

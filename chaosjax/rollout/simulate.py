@@ -1,0 +1,138 @@
+"""`simulate`: check the arguments, then run the closed loop over a batch of starts."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..core import batch
+from ..core.checks import (
+    ChaosError,
+    as_count,
+    as_key,
+    as_level,
+    as_states,
+    is_traced,
+    per_component,
+    require_memory,
+)
+from ..core.precision import cast
+from ..systems.actuators import as_actuator
+from ..systems.orbit import Orbit, as_orbit, require_orbit
+from ..systems.system import System, as_system, require_accuracy
+from .controller import Controller, as_controller
+from .loop import Loop, roll_out
+from .noise import Noise
+from .result import Result
+from .tally import Criterion
+
+
+def simulate(
+    system: System,
+    controller: Controller,
+    starts: Any,
+    *,
+    steps: int,
+    tol: Any,
+    dwell: int = 50,
+    switch_on: int = 0,
+    observe: Callable[[Array], Array] | None = None,
+    observation_noise: Any = 0,
+    process_noise: Any = 0,
+    key: Array | None = None,
+    record: bool = False,
+    goal: Any = None,
+    dtype: Any = float,
+    check: bool = True,
+) -> Result:
+    """Run the controlled system from each start, and measure how it reaches and keeps the goal.
+
+    At each step the controller sees `observe(s)` plus noise and returns u; the actuator applies
+    u, within its bound; the system evolves one sample; and process noise is added.
+
+    Args:
+        system: The plant. It need not be the system that the controller was made for.
+        controller: Any controller. `cx.NoControl(goal)` is the null baseline.
+        starts: `(n, d)`. One state counts as a batch of one.
+        steps: The length of the run, the steps before `switch_on` included.
+        tol: A state is on the goal within this distance of it: one number, or one per component.
+        dwell: How many states in a row on the goal make a capture.
+        switch_on: The step at which control begins.
+        observe: A function from a state to what the controller sees.
+        observation_noise, process_noise: Gaussian standard deviations per sample: one number, or
+            one per component.
+        key: Seeds the noise, which depends only on it, the start's index and the step.
+        record: Keep every state and control. Otherwise memory does not grow with `steps`.
+        goal: The goal to measure against, if not the controller's. One with the dimension of an
+            observation, and not of a state, is compared with `observe(s)`.
+        dtype: `float32` for a rollout in single precision.
+        check: Whether an eager call raises when the goal is far from any orbit of the system, or
+            the integration is inaccurate. Without it, read `held` and `inaccurate`.
+    """
+    system, controller = as_system(system), as_controller(controller)
+    goal = as_orbit(controller.goal if goal is None else goal, None if observe else system.dimension)
+    starts, _ = as_states("starts", starts, system.dimension or (None if observe else goal.dimension))
+    count, dimension = starts.shape
+    observed = _observed_size(observe, dimension)
+    if goal.dimension != dimension:
+        as_orbit(goal, observed)
+    controls = as_actuator(controller.actuator, dimension).size(dimension)
+    tol = per_component("tol", as_level("tol", tol), goal.dimension)
+
+    steps, dwell = as_count("steps", steps), as_count("dwell", dwell)
+    switch_on = as_count("switch_on", switch_on, least=0)
+    if steps - switch_on <= dwell:
+        raise ChaosError(
+            f"`steps` ({steps:,}) must exceed `dwell` ({dwell:,}) by more than `switch_on` "
+            f"({switch_on:,}), or no capture could be seen: run longer, or lower `dwell`."
+        )
+    if dtype not in (float, np.float32, np.float64, "float32", "float64"):
+        raise ChaosError(f"`dtype` must be float32 or float64, but is {dtype!r}.")
+    if record:
+        size = max(count, batch.FEW) * steps * (dimension + controls) * np.dtype(dtype).itemsize
+        remedy = "record fewer starts or steps, or keep only the summary"
+        require_memory(f"`record=True` for {count:,} starts of {steps:,} steps", size, remedy)
+
+    eager = batch.is_eager()
+    if check and eager:
+        system.audit(starts)
+        if goal.dimension == dimension:
+            # Loose, since the plant may have drifted from the one that the goal was found for.
+            require_orbit(system, goal, np.maximum(2 * tol, 0.05 * np.abs(goal.points).max()))
+
+    as_steps = np.int32 if eager and not record else int
+    key = as_key(key)
+    loop = Loop(
+        system,
+        controller,
+        Criterion(Orbit(goal.points), tol, np.int32(dwell)),  # type: ignore[arg-type]
+        observe,
+        _noise("observation_noise", observation_noise, observed, key, 0),
+        _noise("process_noise", process_noise, dimension, key, 1),
+        as_steps(switch_on) if switch_on else None,
+        as_steps(steps - switch_on),
+        bool(record),
+    )
+    lanes = batch.COSTLY if controller.costly or system.continuous else batch.CHEAP
+    if record:
+        lanes = 4 * batch.FEW
+    items = cast(starts, dtype), np.arange(count, dtype=np.uint32)
+    result = batch.over_batch(roll_out, (cast(loop, dtype),), items, lanes, dimension)
+    if check:
+        require_accuracy(result.inaccurate)
+    return jax.device_put(result) if eager else result
+
+
+def _observed_size(observe: Callable | None, dimension: int) -> int:
+    if observe is None:
+        return dimension
+    return jax.eval_shape(lambda s: jnp.asarray(observe(s)), np.zeros(dimension)).size
+
+
+def _noise(name: str, levels: Any, size: int, key: Array, stream: int) -> Noise | None:
+    levels = per_component(name, as_level(name, levels, zero=True), size)
+    silent = not is_traced(levels) and not levels.any()
+    return None if silent else Noise(levels, jax.random.fold_in(key, stream))

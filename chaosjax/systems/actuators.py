@@ -1,0 +1,150 @@
+"""The ways in which a control u can act on a system."""
+
+import abc
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..core import lanes
+from ..core.checks import ChaosError, Numbers, as_count, as_level, per_component, require_type
+from .system import Sample, System
+
+
+class Actuator(eqx.Module):
+    """Applies a control of m components, each within `± bound` (`None` is unbounded)."""
+
+    bound: eqx.AbstractVar[Numbers | None]
+
+    @abc.abstractmethod
+    def size(self, dimension: int) -> int:
+        """m, for states of this dimension."""
+
+    @abc.abstractmethod
+    def apply(self, system: System, state: Array, u: Array, index: Any = 0) -> tuple[Sample, Array]:
+        """One step under the control `u`, and the part of `u` that took effect."""
+
+    def clip(self, u: Array) -> Array:
+        return u if self.bound is None else lanes.clip(u, -self.bound, self.bound)
+
+    def limits(self, dimension: int) -> Numbers:
+        """The bound of each of the m components, infinite if there is none."""
+        bound = np.asarray(np.inf) if self.bound is None else self.bound
+        return per_component("bound", bound, self.size(dimension))
+
+
+class _OnComponents(Actuator):
+    """An actuator that adds Bu to some vector, where B picks out components of the state."""
+
+    bound: Numbers | None
+    components: tuple[int, ...] | None = eqx.field(static=True)
+
+    def __init__(self, bound: Any = None, components: Sequence[int] | None = None) -> None:
+        self.bound = _as_bound(bound)
+        if components is not None:
+            components = [as_count("components", c, 0) for c in np.ravel(components).tolist()]
+            if not components or len(set(components)) < len(components):
+                raise ChaosError(f"`components` must list distinct indices, but is {components}.")
+        self.components = None if components is None else tuple(components)
+
+    def size(self, dimension: int) -> int:
+        if self.components is None:
+            return dimension
+        if max(self.components) >= dimension:
+            raise ChaosError(
+                f"`components` includes {max(self.components)}, but a state's components are "
+                f"numbered 0 to {dimension - 1}."
+            )
+        return len(self.components)
+
+    def spread(self, u: Array, state: Array) -> Array:
+        """Bu, in the shape of a state."""
+        if self.components is None:
+            return u
+        return jnp.zeros_like(state).at[np.array(self.components)].set(u)
+
+    def select(self, vector: Any) -> Any:
+        """The components of a state's last axis that the actuator acts on."""
+        return vector if self.components is None else vector[..., np.array(self.components)]
+
+    def __repr__(self) -> str:
+        on = "" if self.components is None else f", components={list(self.components)!s:.40}"
+        return f"{type(self).__name__}({self.bound}{on})"
+
+
+class Kick(_OnComponents):
+    """`s' = f(s + Bu)`: the state is displaced once a sample, no further than the domain's edge.
+
+    Args:
+        bound: The largest kick, one number or one per kicked component. `Kick()` is unbounded.
+        components: The indices of the components to kick. The default is all of them.
+    """
+
+    def apply(self, system: System, state: Array, u: Array, index: Any = 0) -> tuple[Sample, Array]:
+        if system.domain is None:
+            return system.advance(state + self.spread(u, state), index), u
+        # A state that is already outside is not pulled in for free.
+        low, high = system.domain
+        low, high = jnp.where(state < low, state, low), lanes.larger(state, high)
+        u = lanes.clip(u, self.select(low - state), self.select(high - state))
+        return system.advance(lanes.clip(state + self.spread(u, state), low, high), index), u
+
+
+class Force(_OnComponents):
+    """`ds/dt = field(t, s) + Bu`, with u held through the sample. Only for flows and sections.
+
+    Args:
+        bound: The largest force, one number or one per forced component.
+        components: The indices of the components to force. The default is all of them.
+    """
+
+    def apply(self, system: System, state: Array, u: Array, index: Any = 0) -> tuple[Sample, Array]:
+        if not system.continuous:
+            raise ChaosError("A `Force` acts on a derivative, and a map has none: use a `Kick`.")
+        return system.advance(state, index, self.spread(u, state)), u
+
+
+class Knob(Actuator):
+    """`s' = f(s, params + u)`: one parameter is shifted for the sample, as in OGY control.
+
+    Args:
+        name: The parameter's key in the system's dict of `params`.
+        bound: The largest shift.
+    """
+
+    name: str = eqx.field(static=True)
+    bound: Numbers | None
+
+    def __init__(self, name: str, bound: Any = None) -> None:
+        require_type("name", name, str, "the name of a parameter")
+        self.name = name
+        self.bound = _as_bound(bound)
+
+    def size(self, dimension: int) -> int:
+        return 1
+
+    def apply(self, system: System, state: Array, u: Array, index: Any = 0) -> tuple[Sample, Array]:
+        params = system.params
+        if not isinstance(params, Mapping) or self.name not in params:
+            have = f"are {list(params)}" if isinstance(params, Mapping) else "are not in a dict"
+            raise ChaosError(f"The knob turns {self.name!r}, but the system's parameters {have}.")
+        turned = system.with_params({**params, self.name: params[self.name] + u[0]})
+        return turned.advance(state, index), u
+
+    def __repr__(self) -> str:
+        return f"Knob({self.name!r}, {self.bound})"
+
+
+def as_actuator(actuator: Any, dimension: int) -> Actuator:
+    """An actuator that fits states of this dimension. `None` is an unbounded kick."""
+    actuator = Kick() if actuator is None else actuator
+    require_type("actuator", actuator, Actuator, "an actuator, such as cx.Kick(0.01)")
+    actuator.limits(dimension)
+    return actuator
+
+
+def _as_bound(bound: Any) -> Numbers | None:
+    return None if bound is None else as_level("bound", bound, zero=True, finite=False)

@@ -1,0 +1,1 @@
+"""Target sets: states from which the free system runs to the goal."""
