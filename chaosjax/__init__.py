@@ -1,6 +1,6 @@
 """Bring a chaotic system to an unstable orbit, and hold it there with tiny nudges."""
 
-from . import systems
+from . import plot, systems
 from .core.checks import ChaosError
 from .rollout.controller import Controller, Feedback, NoControl
 from .rollout.free import sample_attractor, trajectory

@@ -15,17 +15,20 @@ from ..regression.gp import GP
 from ..regression.regressor import Model, Regressor, scale_of
 from ..regression.table import Lookup, Table
 from ..rollout.controller import Controller, as_controller, controls
-from ..systems.actuators import Actuator
+from ..systems.actuators import Actuator, Kick, stopped_at
 from ..systems.orbit import Orbit
 from .hold import inside_hold
 
 _PROBES = 2000
+_EDGE = 2000
 
 
 class Learned(Controller):
     """`u = model(s)`.
 
     Attributes:
+        landings: For kicks, the box in which the teacher's land. A regressor overshoots, and the
+            kick stops at this box so that it cannot strand the state beyond the attractor.
         error: The RMS difference from the teacher's u, at states that it was not fitted on:
             midway between neighbouring training states.
     """
@@ -33,6 +36,7 @@ class Learned(Controller):
     model: Model
     goal: Orbit
     actuator: Actuator
+    landings: tuple[Numbers, Numbers] | None
     error: Numbers
 
     @property
@@ -40,7 +44,11 @@ class Learned(Controller):
         return not isinstance(self.model, Lookup)
 
     def step(self, memory: None, observation: Array) -> tuple[None, Array]:
-        return None, self.actuator.clip(self.model(jnp.atleast_1d(jnp.asarray(observation))))
+        observation = jnp.atleast_1d(jnp.asarray(observation))
+        u = self.model(observation)
+        if self.landings is not None:
+            u = stopped_at(self.landings, self.actuator.select(observation), u)  # type: ignore[attr-defined]
+        return None, self.actuator.clip(u)
 
     def __repr__(self) -> str:
         return f"Learned({self.model!r}, {self.actuator!r}, error={self.error:.2g})"
@@ -86,7 +94,13 @@ def _fitted(teacher: Controller, states: np.ndarray, regressor: Regressor, key: 
         return u
 
     model = regressor.fit(functools.partial(labels, teacher), states, key)
-    student = functools.partial(Learned, model, teacher.goal, teacher.actuator)
+    landings = None
+    if isinstance(teacher.actuator, Kick):
+        # The box is set by the outermost states, and by where the teacher sends them.
+        edges = states[np.union1d(np.argsort(states, axis=0)[:_EDGE], np.argsort(-states, axis=0)[:_EDGE])]
+        landed = teacher.actuator.select(edges) + labels(teacher, edges)
+        landings = landed.min(axis=0), landed.max(axis=0)
+    student = functools.partial(Learned, model, teacher.goal, teacher.actuator, landings)
     probes = _midpoints(states)
     differences = labels(student(np.zeros(())), probes) - labels(teacher, probes)
     return student(np.asarray(np.sqrt(np.mean(differences**2))))

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import equinox as eqx
 import gpjax as gpx
 import jax
 import jax.numpy as jnp
@@ -50,7 +51,18 @@ def _tuned(x: Array, y: Array, iterations: int) -> Any:
         num_iters=iterations,
         verbose=False,
     )
-    return paramax.unwrap(model)
+    return _smoothed(paramax.unwrap(model))
+
+
+def _smoothed(model: Any) -> Any:
+    """Allow up to ten times the fitted noise variance, until it is 5% of the kernel's.
+
+    A teacher's jumps are too rare for the likelihood to weigh, and a mean that follows them closely
+    overshoots beside them. A smooth teacher has next to no noise, and keeps it so.
+    """
+    noise = model.likelihood.obs_stddev**2
+    raised = jnp.clip(0.05 * model.prior.kernel.variance, noise, 10 * noise)
+    return eqx.tree_at(lambda m: m.likelihood.obs_stddev, model, jnp.sqrt(raised))
 
 
 def _weights(model: Any, x: Array, y: Array) -> Array:

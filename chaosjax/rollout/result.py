@@ -33,6 +33,7 @@ class Result(eqx.Module):
         capture_duration: `capture_time` in physical time, for flows and sections.
         states: With `record=True`, `(n, steps + 1, d)`: the start, then the state after each step.
         controls: With `record=True`, `(n, steps, m)`: the u that took effect at each step.
+        switch_on: The step at which control began.
     """
 
     capture_time: Array
@@ -47,6 +48,7 @@ class Result(eqx.Module):
     capture_duration: Array | None = None
     states: Array | None = None
     controls: Array | None = None
+    switch_on: int = eqx.field(static=True, default=0)
 
     def summary(self) -> dict[str, float]:
         """The figures that printing shows.
@@ -90,7 +92,7 @@ class Result(eqx.Module):
 
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
         shape = self.held.shape
-        columns = {n: np.ravel(v) for n, v in fields.items() if v is not None and v.shape == shape}
+        columns = {n: np.ravel(v) for n, v in fields.items() if getattr(v, "shape", 0) == shape}
         final = np.asarray(self.final).reshape(self.held.size, -1)
         return pd.DataFrame(columns | {f"final_{i}": column for i, column in enumerate(final.T)})
 

@@ -1,5 +1,6 @@
 """`simulate`: check the arguments, then run the closed loop over a batch of starts."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any
 
@@ -123,6 +124,7 @@ def simulate(
     result = batch.over_batch(roll_out, (cast(loop, dtype),), items, lanes, dimension)
     if check:
         require_accuracy(result.inaccurate)
+    result = dataclasses.replace(result, switch_on=switch_on)
     return jax.device_put(result) if eager else result
 
 

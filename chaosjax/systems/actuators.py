@@ -86,11 +86,21 @@ class Kick(_OnComponents):
     def apply(self, system: System, state: Array, u: Array, index: Any = 0) -> tuple[Sample, Array]:
         if system.domain is None:
             return system.advance(state + self.spread(u, state), index), u
-        # A state that is already outside is not pulled in for free.
-        low, high = system.domain
-        low, high = jnp.where(state < low, state, low), lanes.larger(state, high)
-        u = lanes.clip(u, self.select(low - state), self.select(high - state))
-        return system.advance(lanes.clip(state + self.spread(u, state), low, high), index), u
+        low, high = (self.select(jnp.broadcast_to(edge, state.shape)) for edge in system.domain)
+        u = stopped_at((low, high), self.select(state), u)
+        # Rounding must not carry the state past the edge either.
+        kicked = lanes.clip(state + self.spread(u, state), *_widened(system.domain, state))
+        return system.advance(kicked, index), u
+
+
+def stopped_at(box: tuple[Numbers, Numbers], state: Array, kick: Array) -> Array:
+    """The part of a kick that stays in the box. A state outside it is not pulled in."""
+    low, high = _widened(box, state)
+    return lanes.clip(kick, low - state, high - state)
+
+
+def _widened(box: tuple[Numbers, Numbers], state: Array) -> tuple[Array, Array]:
+    return jnp.where(state < box[0], state, box[0]), lanes.larger(state, box[1])
 
 
 class Force(_OnComponents):

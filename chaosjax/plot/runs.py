@@ -1,0 +1,54 @@
+"""Figures of a `Result`."""
+
+import numpy as np
+
+from ..core.checks import ChaosError, as_count, require_type
+from ..rollout.result import Result
+from .style import COLOURS, GREY, Axes, axes, next_colour, symbol
+
+
+def states(result: Result, start: int = 0, *, ax: Axes | None = None) -> Axes:
+    """One recorded start's state against time, with the free run shaded."""
+    return _against_time(result, "states", start, "s", "state", ax)
+
+
+def controls(result: Result, start: int = 0, *, ax: Axes | None = None) -> Axes:
+    """One recorded start's control against time, with the free run shaded."""
+    return _against_time(result, "controls", start, "u", "control", ax)
+
+
+def capture_times(result: Result, label: str | None = None, *, ax: Axes | None = None) -> Axes:
+    """The share of starts captured by each step. Draw several results on one `ax` to compare."""
+    require_type("result", result, Result, "a result of cx.simulate")
+    ax = axes(ax)
+    times = np.asarray(result.capture_time).ravel()
+    steps, counts = np.unique(times[~np.isnan(times)], return_counts=True)
+    shares = np.cumsum(counts) / len(times)
+    ax.step([0, *steps], [0, *shares], where="post", color=next_colour(ax), label=label)
+    if steps.max(initial=0) > 50:
+        ax.set_xscale("symlog", linthresh=10)
+        ax.xaxis.set_major_formatter("{x:g}")
+    ax.set(xlabel="steps after the switch-on", ylabel="share of starts captured", ylim=(0, 1.02))
+    ax.set_xlim(0, max(ax.dataLim.x1, 1) * 1.05)
+    if label:
+        ax.legend(loc="lower right")
+    return ax
+
+
+def _against_time(
+    result: Result, field: str, start: int, letter: str, name: str, ax: Axes | None
+) -> Axes:
+    require_type("result", result, Result, "a result of cx.simulate")
+    if result.states is None:
+        raise ChaosError(f"The result has no {field} to draw: simulate with `record=True`.")
+    values = np.asarray(getattr(result, field)[as_count("start", start, 0, len(result.held) - 1)])
+    ax, size = axes(ax), values.shape[1]
+    for i, column in enumerate(values.T):
+        label = symbol(letter, i, size) if 1 < size <= len(COLOURS) else None
+        ax.plot(column, color=COLOURS[i % len(COLOURS)], linewidth=1, label=label)
+    if result.switch_on:
+        ax.axvspan(0, result.switch_on, color=GREY, alpha=0.25, linewidth=0, label="running free")
+    ax.set(xlabel="step", ylabel=f"{name} ${letter}$", xlim=(0, len(values) - 1))
+    if ax.get_legend_handles_labels()[0]:
+        ax.legend(loc="lower right", ncols=1 + size // 3, fontsize="small")
+    return ax

@@ -1,0 +1,31 @@
+"""What the figures share."""
+
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+else:
+    Axes = Any
+
+# Okabe and Ito's palette, which colour-blind readers can tell apart.
+BLUE, RED, GREEN, PINK, ORANGE, SKY = COLOURS = (
+    "#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9",
+)  # fmt: skip
+GREY = "#B0B0B0"
+
+
+def axes(ax: Axes | None) -> Axes:
+    if ax is not None:
+        return ax
+    # Imported late, so that importing the library chooses no Matplotlib backend.
+    import matplotlib.pyplot as plt
+
+    return plt.subplots(layout="constrained")[1]
+
+
+def next_colour(ax: Axes) -> str:
+    return COLOURS[len(ax.lines) % len(COLOURS)]
+
+
+def symbol(letter: str, component: int, size: int) -> str:
+    return f"${letter}$" if size == 1 else f"${letter}_{{{component}}}$"
