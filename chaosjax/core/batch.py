@@ -21,6 +21,11 @@ FEW, COSTLY, CHEAP = 16, 512, 2048
 # Numbers in the items of a chunk, so that wide states get fewer lanes.
 _CPU_NUMBERS = 2**14
 _GPU_NUMBERS = 2**22
+_CPU_OPTIONS = {
+    "xla_cpu_prefer_vector_width": 512,
+    # In jax 0.10 this pass removes the barriers of `lanes.stored` before they take effect.
+    "xla_disable_hlo_passes": "cse_barrier_expander",
+}
 
 with jax.core.eval_context():
     _UNTRANSFORMED = get_opaque_trace_state()
@@ -116,6 +121,5 @@ def _compiled(function: Callable, static: Any, batched: bool, eager: bool) -> An
         one = functools.partial(function, *shared)
         return jax.vmap(one)(*items) if batched else one()
 
-    # Only an outermost `jit` takes options. XLA otherwise leaves half of AVX-512 unused.
-    options = {"xla_cpu_prefer_vector_width": 512} if eager and _on_cpu() else None
-    return jax.jit(flat, compiler_options=options)
+    # Only an outermost `jit` takes options.
+    return jax.jit(flat, compiler_options=_CPU_OPTIONS if eager and _on_cpu() else None)

@@ -73,6 +73,11 @@ def _(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
     return any_lane(jnp.any(flags)), False
 
 
+def stored(array: Array) -> Array:
+    """The same array, computed once. XLA on a CPU would compute it anew for each of its uses."""
+    return lax.optimization_barrier(array) if jax.default_backend() == "cpu" else array
+
+
 def take(array: Array, index: Array) -> Array:
     """`array[index]`, for an index that is known to be in range."""
     return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -49,7 +49,7 @@ class Lookup(eqx.Module):
     values: Numbers
 
     def __call__(self, state: Array) -> Array:
-        return lanes.take(self.values, self.grid.cell(state))
+        return lanes.take(self.values, lanes.stored(self.grid.cell(state)))
 
     def __repr__(self) -> str:
         return f"table of {' × '.join(map(str, self.grid.shape))} cells"

@@ -66,7 +66,7 @@ class Loop(eqx.Module):
     ) -> tuple[Plant, Array, Array | None]:
         """Act and evolve: the plant after it, the u that took effect, and the time it took."""
         actuator = self.controller.actuator
-        sample, u = actuator.apply(self.system, plant.state, actuator.clip(u), index)
+        sample, u = actuator.apply(self.system, plant.state, lanes.stored(actuator.clip(u)), index)
         state = sample.state
         if self.process_noise is not None:
             state = displaced(state, self.process_noise(lane.number, index), self.system.domain)

@@ -30,8 +30,9 @@ class Noise(eqx.Module):
         words = threefry(self.keys, lane.astype(np.uint32), index.astype(np.uint32))
         bits = jnp.concatenate(words)[: len(self.levels)]
         # Odd multiples of 2⁻²⁴ in (-1, 1). As in float32 `jax.random.normal`, tails end at 5.4 sd.
-        uniform = ((bits.astype(np.int32) >> 7) | 1).astype(np.float32) * np.float32(2**-24)
-        return (self.levels * 2**0.5) * lax.erf_inv(uniform).astype(self.levels.dtype)
+        odd = lanes.stored((bits.astype(np.int32) >> 7) | 1)
+        normal = lanes.stored(lax.erf_inv(odd.astype(np.float32) * np.float32(2**-24)))
+        return (self.levels * 2**0.5) * normal.astype(self.levels.dtype)
 
 
 def threefry(keys: Array, first: Array, second: Array) -> tuple[Array, Array]:
