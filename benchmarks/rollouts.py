@@ -33,25 +33,30 @@ def _henon_targets():
 
 
 def row_a():
-    """Hénon under a table, with a bound and the hold. Every start computes every step."""
+    """Hénon under a bounded table. With the hold, both sides look nothing up while it acts."""
     series, targets = _henon_targets()
     bound, steps, goal = 0.2, 1000, targets.goal.points[0]
-    controller = cx.learn(cx.Nearest(targets, cx.Kick(bound)), series, cx.Table())
-    grid = controller.model.grid
-    model = np.asarray(controller.model.values).reshape(*grid.shape, 2), grid.low, grid.density
+    table = cx.learn(cx.Nearest(targets, cx.Kick(bound), hold=False), series, cx.Table())
+    grid = table.model.grid
+    model = np.asarray(table.model.values).reshape(*grid.shape, 2), grid.low, grid.density
     starts = np.asarray(cx.sample_attractor(HENON, 100_000))
-    count, settings = len(starts) * steps, (goal, targets.radius, bound, TOL)
+    count = len(starts) * steps
 
-    for work, noise in (("A  Hénon, table", 0.0), ("A  with noise", 1e-3)):
+    def lines(work, radius, noise, plain=False):
+        controller = cx.Hold(table, radius) if radius > 0 else table
         options = {"steps": steps, "tol": TOL, "observation_noise": noise}
-        ours = timed(lambda o=options: cx.simulate(HENON, controller, starts, **o), count)
-        theirs = timed(
-            lambda n=noise: baselines.numba_henon_table(starts, steps, model, *settings, n), count
-        )
+        settings = goal, radius, bound, TOL
+        ours = timed(lambda: cx.simulate(HENON, controller, starts, **options), count)
+        loop = baselines.numba_henon_table
+        theirs = timed(lambda: loop(starts, steps, model, *settings, noise), count)
         yield compared(work, ours, "Numba", theirs, 2)
-        if not noise:
-            plain = baselines.plain_henon_table(steps, *model, *settings)
-            yield compared(work, ours, "vmap of scan", timed(lambda f=plain: f(starts), count, 3))
+        if plain:
+            scan = baselines.plain_henon_table(steps, *model, *settings)
+            yield compared(work, ours, "vmap of scan", timed(lambda: scan(starts), count, 3))
+
+    yield from lines("A  Hénon, table at every step", -1.0, 0.0, plain=True)
+    yield from lines("A  with the hold", targets.radius, 0.0)
+    yield from lines("A  with the hold and noise", targets.radius, 1e-3)
 
 
 def row_b():
@@ -65,7 +70,7 @@ def row_b():
     by_hand = timed(lambda: baselines.numba_lorenz(starts, steps // 10, 10, goal, 0.5), count)
 
     flows = {
-        "B  Lorenz, Tsit5 at 0.01": cx.Flow(lorenz, LORENZ, 0.1, substeps=10, tolerance=1e-5),
+        "B  Lorenz, Tsit5 at 0.01": cx.Flow(lorenz, LORENZ, 0.1, substeps=10),
         "B  adaptive, the default": cx.Flow(lorenz, LORENZ, 0.1),
     }
     for work, flow in flows.items():

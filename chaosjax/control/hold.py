@@ -77,7 +77,7 @@ class Hold(Controller):
     def step(self, memory: Any, observation: Array) -> tuple[Any, Array]:
         observation = jnp.atleast_1d(jnp.asarray(observation))
         near, held = self.law(observation, self.goal, self.actuator)
-        if self.costly and not jax.tree.leaves(memory):
+        if not jax.tree.leaves(memory) and not isinstance(self.inner, NoControl):
             u = lanes.if_any(~near, lambda: self.inner.step(memory, observation)[1])
         else:
             memory, u = self.inner.step(memory, observation)

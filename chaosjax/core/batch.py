@@ -17,7 +17,7 @@ import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 # Lanes in a CPU chunk: for a handful of items, for costly items, and for cheap ones.
-FEW, COSTLY, CHEAP = 16, 512, 2048
+FEW, COSTLY, CHEAP = 16, 256, 1024
 # Numbers in the items of a chunk, so that wide states get fewer lanes.
 _CPU_NUMBERS = 2**14
 _GPU_NUMBERS = 2**22

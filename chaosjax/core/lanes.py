@@ -49,10 +49,11 @@ def scan(body: Callable[[Array, T], tuple[T, Any]], init: T, count: int) -> tupl
     return pack(carry, init), history
 
 
-def while_loop(test: Callable[[T], Array], body: Callable[[T], T], init: T) -> T:
+def while_any(test: Callable[[T], Array], body: Callable[[T], T], init: T) -> T:
+    """Apply `body` to every lane while any passes `test`. It must leave the others as they are."""
     goes_on, _ = on_scalars(test, init)
     step, _ = on_scalars(body, init)
-    return pack(lax.while_loop(lambda carry: goes_on(carry)[0][0], step, unpack(init)), init)
+    return pack(lax.while_loop(lambda c: any_lane(goes_on(c)[0][0]), step, unpack(init)), init)
 
 
 def if_any(needed: Array, function: Callable[[], T]) -> T:

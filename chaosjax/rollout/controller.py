@@ -36,7 +36,7 @@ class Controller(eqx.Module):
 
     @property
     def costly(self) -> bool:
-        """Whether a step is dear enough to be worth skipping while the hold acts."""
+        """Whether a step is dear, so that a batch is best split into narrow chunks."""
         return False
 
     def __call__(self, state: Any) -> Array:

@@ -84,7 +84,7 @@ class Flow(System):
             return velocity if force is None else velocity + force
 
         span, tolerance = (value.astype(state.dtype) for value in (self.dt, self.tolerance))
-        return Integrator(field, self.solver, state, span, tolerance)
+        return Integrator(field, self.solver, state, span, tolerance, self.substeps is None)
 
     def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:
         if self.substeps is None:

@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.extend.core import jaxprs_in_params
 from jax.flatten_util import ravel_pytree
 
 from ..core import lanes
@@ -21,8 +22,7 @@ from .solver import prepared
 from .system import DIVERGED, Sample
 
 MAX_STEPS = 20_000
-# The share of the tolerance that the steps may use. The rest is for the growth of their errors.
-MARGIN = 0.1
+_KINKS = frozenset("abs ceil clamp floor ge gt le lt max min rem round sign".split())
 
 
 class Cursor(NamedTuple):
@@ -39,17 +39,21 @@ class Integrator:
     """The solution of `ds/dt = field(t, s)` from `state` at t = 0, with `span` as its time scale."""
 
     def __init__(
-        self, field: Callable, solver: Any, state: Array, span: Array, tolerance: Array
+        self, field: Callable, solver: Any, state: Array, span: Array, tolerance: Array, adaptive: bool
     ) -> None:
         self.term: Any = diffrax.ODETerm(lambda t, s, _: field(t, s))
         self.span = span
+        # An embedded estimate can be a thousand times too small for a step across a kink.
+        if adaptive and _has_kinks(jax.make_jaxpr(field)(span, state).jaxpr):
+            tolerance = 1e-3 * tolerance
         self.tolerance = lanes.larger(tolerance, 100 * jnp.finfo(state.dtype).eps)
         self.size = lanes.norm(state)
-        rtol = MARGIN * self.tolerance
+        rtol = 0.1 * self.tolerance
         self.solver = prepared(solver, rtol, rtol * self.size + jnp.finfo(state.dtype).tiny)
         zero = jnp.zeros_like(span)
         memory = self.solver.init(self.term, zero, span, state, None)
-        self.beginning = Cursor(zero, state, memory, span, jnp.int32(0))
+        first = jnp.where(jnp.all(jnp.isfinite(state)), span, 0)
+        self.beginning = Cursor(zero, state, memory, first, jnp.int32(0))
 
     def step(self, t0: Array, t1: Array, state: Array, memory: Any) -> tuple[Array, Array, Any]:
         """One step of the solver: the state, its error as a share of its size, and the memory."""
@@ -77,40 +81,46 @@ class Integrator:
 
     def in_adaptive_steps(self) -> Sample:
         """The state after `span`."""
-        end = lanes.while_loop(
-            lambda at: (at.time < self.span) & self.can_go_on(at),
-            lambda at: self.attempt(at, self.span),
-            self.beginning,
+        end = lanes.while_any(
+            lambda at: at.step_size > 0, lambda at: self.attempt(at, self.span), self.beginning
         )
         return self.outcome(end.state, self.span, end.time >= self.span)
 
     def attempt(self, at: Cursor, end: Array) -> Cursor:
-        """Try one step, no further than `end`, and choose the size of the next."""
+        """Try one step, no further than `end`, and choose the next one's size: zero to stop."""
         time = at.time + at.step_size
         time = jnp.where(time < end, time, end)
         h = time - at.time
         state, error, memory = self.step(at.time, time, at.state, at.memory)
-        # Each step gets its share of the tolerance. The floor lets it cross a jump in the field.
-        excess = error / (MARGIN * self.tolerance * lanes.larger(h / self.span, 1e-3))
-        accepted = excess <= 1
+        # A step gets its share of the tolerance, less a margin for the growth of its error, which
+        # is wider the more steps there are. The floor lets it cross a jump in the field.
+        part = lanes.larger(h * (1 / self.span), 1e-3)
+        share = self.tolerance * part * lanes.clip(3 * part, 0.03, 0.5)
+        excess = lanes.stored(jnp.where(h > 0, error / share, jnp.inf))
+        moved: Any = jax.tree.map(
+            lambda new, old: jnp.where(excess <= 1, new, old), (time, state, memory), at[:3]
+        )
         # Square roots stand in for the power 1/(order - 1), which has no SIMD form.
         order = self.solver.error_order(self.term) or 2
         for _ in range(math.ceil(math.log2(max(order - 1, 2)))):
             excess = jnp.sqrt(excess)
         step_size = lax.stop_gradient(h * lanes.clip(0.85 / excess, 0.05, 5.0))
-        moved = jax.tree.map(
-            lambda new, old: jnp.where(accepted, new, old), (time, state, memory), at[:3]
-        )
-        return Cursor(*moved, step_size, at.attempts + 1)  # type: ignore[call-arg]
-
-    def can_go_on(self, at: Cursor) -> Array:
-        bounded = jnp.all(jnp.abs(at.state) < DIVERGED * lanes.larger(self.size, 1.0))
-        return bounded & (at.attempts < MAX_STEPS) & (at.time + at.step_size > at.time)
+        bounded = lanes.norm(at.state) < DIVERGED * lanes.larger(self.size, 1.0)
+        goes_on = (moved[0] < end) & bounded & (at.attempts < MAX_STEPS)
+        return Cursor(*moved, jnp.where(goes_on, step_size, 0), at.attempts + 1)  # type: ignore[call-arg]
 
     def outcome(self, state: Array, elapsed: Array, finished: Array) -> Sample:
         """An unfinished integration has diverged if its state blew up, and is else inaccurate."""
         diverged = ~finished & ~jnp.all(jnp.abs(state) < 100 * lanes.larger(self.size, 1.0))
         return Sample(jnp.where(diverged, jnp.nan, state), elapsed, ~finished & ~diverged)
+
+
+def _has_kinks(jaxpr: Any) -> bool:
+    return any(
+        (eqn.primitive.name in _KINKS and jnp.issubdtype(eqn.invars[0].aval.dtype, jnp.floating))
+        or any(map(_has_kinks, jaxprs_in_params(eqn.params)))
+        for eqn in jaxpr.eqns
+    )
 
 
 def differentiable(function: Callable[..., Sample]) -> Callable[..., Sample]:

@@ -7,6 +7,8 @@ import equinox as eqx
 import optimistix as optx
 from jax import Array
 
+from ..core import lanes
+
 
 class Unrolled(diffrax.AbstractAdaptiveSolver):
     """An explicit Runge–Kutta solver of Diffrax's, with its stages written out.
@@ -42,8 +44,8 @@ class Unrolled(diffrax.AbstractAdaptiveSolver):
             return h * sum(rest, first)
 
         for weights, fraction in zip(tableau.a_lower, tableau.c, strict=True):
-            y1 = y0 + increment(weights)
-            slopes.append(terms.vf(t0 + float(fraction) * h, y1, args))
+            y1 = lanes.stored(y0 + increment(weights))
+            slopes.append(lanes.stored(terms.vf(t0 + float(fraction) * h, y1, args)))
         if not tableau.ssal:
             y1 = y0 + increment(tableau.b_sol)
         handed_on = slopes[-1] if tableau.fsal else None
