@@ -127,7 +127,11 @@ def regressors(count):
 
 
 if __name__ == "__main__":
-    studies = {"readings": (readings, 8), "recordings": (recordings, 100), "regressors": (regressors, 3)}
+    studies = {
+        "readings": (readings, 8),
+        "recordings": (recordings, 100),
+        "regressors": (regressors, 3),
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--count", type=int, help="how many recordings to use")

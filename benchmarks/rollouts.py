@@ -100,7 +100,9 @@ def row_c():
 
     held = cx.Hold(gp, targets.radius)
     table = cx.learn(held, series, cx.Table())
-    shares = (cx.simulate(HENON, c, starts, steps=steps, tol=TOL).held.mean() for c in (table, held))
+    shares = (
+        cx.simulate(HENON, c, starts, steps=steps, tol=TOL).held.mean() for c in (table, held)
+    )
     work = "C  as a table (holds {:.2%}, the GP {:.2%})".format(*shares)
     ours = timed(lambda: cx.simulate(HENON, table, starts, steps=1000, tol=TOL), len(starts) * 1000)
     yield compared(work, ours, "scikit-learn", theirs, 1000)

@@ -59,7 +59,13 @@ def show(rows, title=None):
 
     def cell(value):
         if isinstance(value, float):
-            return f"{value:.1e}" if value >= 1e5 else f"{value:,.0f}" if value >= 1e3 else f"{value:.4g}"
+            return (
+                f"{value:.1e}"
+                if value >= 1e5
+                else f"{value:,.0f}"
+                if value >= 1e3
+                else f"{value:.4g}"
+            )
         return "" if value is None else str(value)
 
     table = Table(*rows[0], title=title)

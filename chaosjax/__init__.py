@@ -1,7 +1,15 @@
 """Bring a chaotic system to an unstable orbit, and hold it there with tiny nudges."""
 
 from . import plot, systems
+from .analysis.orbits import fixed_point
+from .control.hold import Hold
+from .control.learn import learn
+from .control.nearest import Coast, Nearest
 from .core.checks import ChaosError
+from .regression.forest import Forest
+from .regression.gp import GP
+from .regression.regressor import Regressor
+from .regression.table import Table
 from .rollout.controller import Controller, Feedback, NoControl
 from .rollout.free import sample_attractor, trajectory
 from .rollout.result import Result
@@ -11,14 +19,41 @@ from .systems.flow import Flow
 from .systems.network import Network
 from .systems.orbit import Orbit
 from .systems.system import Map, System
-from .analysis.orbits import fixed_point
-from .control.hold import Hold
-from .control.learn import learn
-from .control.nearest import Coast, Nearest
-from .regression.forest import Forest
-from .regression.gp import GP
-from .regression.regressor import Regressor
-from .regression.table import Table
 from .targets.series import targets_from_series
 from .targets.symbols import targets_from_symbols
 from .targets.target_set import TargetSet
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "GP",
+    "ChaosError",
+    "Coast",
+    "Controller",
+    "Feedback",
+    "Flow",
+    "Force",
+    "Forest",
+    "Hold",
+    "Kick",
+    "Knob",
+    "Map",
+    "Nearest",
+    "Network",
+    "NoControl",
+    "Orbit",
+    "Regressor",
+    "Result",
+    "System",
+    "Table",
+    "TargetSet",
+    "fixed_point",
+    "learn",
+    "plot",
+    "sample_attractor",
+    "simulate",
+    "systems",
+    "targets_from_series",
+    "targets_from_symbols",
+    "trajectory",
+]

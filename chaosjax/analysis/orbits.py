@@ -41,10 +41,12 @@ def _fixed_point(system: System, guess: Array) -> Orbit:
     return described(system, point[None], converged)
 
 
-def newton(residual: Callable[[Array], Array], guess: Array, steps: int = 50) -> tuple[Array, Array]:
+def newton(
+    residual: Callable[[Array], Array], guess: Array, steps: int = 50
+) -> tuple[Array, Array]:
     """A root, and whether it is one. The test does not depend on the units of the state."""
     solver: Any = optx.Newton(rtol=1e-13, atol=1e-300)
-    solution = optx.root_find(
+    solution: Any = optx.root_find(
         lambda x, _: residual(x), solver, guess, max_steps=steps, throw=False
     )
     root = solution.value
@@ -58,7 +60,9 @@ def described(system: System, points: Array, converged: Array) -> Orbit:
     """The orbit through these points, with its multipliers and duration."""
 
     def linearised(state: Array) -> tuple[Array, Any]:
-        return jax.jacfwd(lambda s: (lambda out: (out.state, out))(system.advance(s)), has_aux=True)(state)
+        return jax.jacfwd(
+            lambda s: (lambda out: (out.state, out))(system.advance(s)), has_aux=True
+        )(state)
 
     jacobians, samples = jax.vmap(linearised)(points)
     duration = None if samples.elapsed is None else samples.elapsed.sum()

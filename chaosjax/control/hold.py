@@ -11,7 +11,7 @@ from jax import Array
 
 from ..core import lanes
 from ..core.checks import ChaosError, Numbers, as_level, per_component
-from ..rollout.controller import Controller, NoControl, as_controller
+from ..rollout.controller import Controller, NoControl, Wrapper, as_controller
 from ..systems.actuators import Actuator, Kick
 from ..systems.orbit import Orbit
 
@@ -37,7 +37,7 @@ class Snap(LocalLaw):
         return f"radius={self.radius}"
 
 
-class Hold(Controller):
+class Hold(Wrapper):
     """Acts by a local law near the goal, and leaves every other state to `inner`.
 
     The attributes of `inner`, such as a learned controller's `error`, can be read from here.
@@ -47,10 +47,11 @@ class Hold(Controller):
         radius: Kick straight to the goal from within this distance.
     """
 
-    inner: Controller
     law: LocalLaw
 
-    def __init__(self, inner: Controller, radius: Any = None, *, law: LocalLaw | None = None) -> None:
+    def __init__(
+        self, inner: Controller, radius: Any = None, *, law: LocalLaw | None = None
+    ) -> None:
         self.inner = as_controller(inner, "inner")
         if law is None:
             require_kick(self.inner.actuator, "A hold with a `radius`")
@@ -58,18 +59,6 @@ class Hold(Controller):
             per_component("radius", radius, self.inner.goal.dimension)
             law = Snap(radius)
         self.law = law
-
-    @property
-    def goal(self) -> Orbit:  # type: ignore[override]
-        return self.inner.goal
-
-    @property
-    def actuator(self) -> Actuator:  # type: ignore[override]
-        return self.inner.actuator
-
-    @property
-    def costly(self) -> bool:
-        return self.inner.costly
 
     def init(self, observation: Array) -> Any:
         return self.inner.init(observation)
@@ -86,11 +75,6 @@ class Hold(Controller):
     def alone(self) -> "Hold":
         """The same hold with nothing inside, which waits for the state to come by."""
         return Hold(NoControl(self.goal, self.actuator), law=self.law)
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name in ("inner", "law"):
-            raise AttributeError(name)
-        return getattr(self.inner, name)
 
     def __repr__(self) -> str:
         return f"Hold({self.inner!r}, {self.law!r})"

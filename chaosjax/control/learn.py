@@ -33,9 +33,9 @@ class Learned(Controller):
             midway between neighbouring training states.
     """
 
-    model: Model
     goal: Orbit
     actuator: Actuator
+    model: Model
     landings: tuple[Numbers, Numbers] | None
     error: Numbers
 
@@ -56,7 +56,11 @@ class Learned(Controller):
 
 @in_float64
 def learn(
-    teacher: Controller, states: Any, regressor: Regressor | None = None, *, key: Array | None = None
+    teacher: Controller,
+    states: Any,
+    regressor: Regressor | None = None,
+    *,
+    key: Array | None = None,
 ) -> Controller:
     """Regress a memoryless controller's u on the state. Its hold, if it has one, is kept exact.
 
@@ -97,10 +101,12 @@ def _fitted(teacher: Controller, states: np.ndarray, regressor: Regressor, key: 
     landings = None
     if isinstance(teacher.actuator, Kick):
         # The box is set by the outermost states, and by where the teacher sends them.
-        edges = states[np.union1d(np.argsort(states, axis=0)[:_EDGE], np.argsort(-states, axis=0)[:_EDGE])]
+        edges = states[
+            np.union1d(np.argsort(states, axis=0)[:_EDGE], np.argsort(-states, axis=0)[:_EDGE])
+        ]
         landed = teacher.actuator.select(edges) + labels(teacher, edges)
         landings = landed.min(axis=0), landed.max(axis=0)
-    student = functools.partial(Learned, model, teacher.goal, teacher.actuator, landings)
+    student = functools.partial(Learned, teacher.goal, teacher.actuator, model, landings)
     probes = _midpoints(states)
     differences = labels(student(np.zeros(())), probes) - labels(teacher, probes)
     return student(np.asarray(np.sqrt(np.mean(differences**2))))

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from ..core import lanes
 from ..core.checks import Numbers, as_count, require_type
-from ..rollout.controller import Controller, as_controller
+from ..rollout.controller import Controller, Wrapper, as_controller
 from ..systems.actuators import Actuator, Kick, as_actuator
 from ..systems.orbit import Orbit
 from ..targets.target_set import TargetSet
@@ -18,9 +18,9 @@ from .hold import Hold, inside_hold, require_kick
 class ToNearest(Controller):
     """`u = P(S0, s) - s`. In one dimension the points are sorted."""
 
-    points: Numbers
     goal: Orbit
     actuator: Kick
+    points: Numbers
 
     @property
     def costly(self) -> bool:
@@ -36,7 +36,9 @@ class ToNearest(Controller):
         return f"Nearest({len(self.points):,} targets, {self.actuator!r})"
 
 
-def Nearest(targets: TargetSet, actuator: Actuator | None = None, *, hold: bool = True) -> Controller:
+def Nearest(
+    targets: TargetSet, actuator: Actuator | None = None, *, hold: bool = True
+) -> Controller:
     """The paper's rule `u = P(S0, s) - s`: kick to the nearest target, by Euclidean distance.
 
     Args:
@@ -49,7 +51,7 @@ def Nearest(targets: TargetSet, actuator: Actuator | None = None, *, hold: bool 
     kick: Any = as_actuator(actuator, targets.goal.dimension)
     require_kick(kick, "The nearest-target rule")
     points = targets.points if targets.goal.dimension > 1 else np.sort(targets.points, axis=0)
-    rule = ToNearest(points, targets.goal, kick)
+    rule = ToNearest(targets.goal, kick, points)
     return Hold(rule, max(targets.radius, np.finfo(np.float32).tiny)) if hold else rule
 
 
@@ -73,23 +75,13 @@ def _bisected(points: Array, state: Array) -> Array:
     return lanes.repeat(halve, jnp.int32(0), levels)
 
 
-class Coasting(Controller):
+class Coasting(Wrapper):
     """Lets `inner` act once in every `steps`. Its memory is the count, then that of `inner`."""
 
-    inner: Controller
     steps: Numbers
 
-    @property
-    def goal(self) -> Orbit:  # type: ignore[override]
-        return self.inner.goal
-
-    @property
-    def actuator(self) -> Actuator:  # type: ignore[override]
-        return self.inner.actuator
-
-    @property
-    def costly(self) -> bool:
-        return self.inner.costly
+    def __init__(self, inner: Controller, steps: int) -> None:
+        self.inner, self.steps = inner, np.int32(as_count("steps", steps))
 
     def init(self, observation: Array) -> tuple[Array, Any]:
         return jnp.int32(0), self.inner.init(observation)
@@ -108,5 +100,4 @@ def Coast(controller: Controller, steps: int) -> Controller:
 
     This is what the paper's set as printed needs, with its depth l as `steps`.
     """
-    count = np.int32(as_count("steps", steps))
-    return inside_hold(as_controller(controller), lambda inner: Coasting(inner, count))
+    return inside_hold(as_controller(controller), lambda inner: Coasting(inner, steps))

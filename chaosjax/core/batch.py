@@ -79,7 +79,7 @@ def over_batch(function: Callable, shared: tuple, items: tuple, lanes: int, size
 
     with ThreadPoolExecutor(cores() if _on_cpu() else 1) as pool:
         list(pool.map(work, range(0, count, width)))
-    return structure.unflatten(results)
+    return jax.tree.unflatten(structure, results)
 
 
 def cores() -> int:

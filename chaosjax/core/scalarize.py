@@ -26,9 +26,9 @@ EXPANDED = 128
 _ELEMENTWISE = frozenset(
     """abs acos acosh add add_any and asin asinh atan atan2 atanh bitcast_convert_type cbrt ceil
     clamp convert_element_type copy cos cosh div eq erf erf_inv erfc exp exp2 expm1 floor ge gt
-    integer_pow is_finite le log log1p logistic lt max min mul ne neg not optimization_barrier or pow rem round rsqrt
-    select_n shift_left shift_right_arithmetic shift_right_logical sign sin sinh sqrt square
-    stop_gradient sub tan tanh xor""".split()
+    integer_pow is_finite le log log1p logistic lt max min mul ne neg not optimization_barrier or
+    pow rem round rsqrt select_n shift_left shift_right_arithmetic shift_right_logical sign sin
+    sinh sqrt square stop_gradient sub tan tanh xor""".split()
 )
 _REDUCTIONS: dict[str, Callable] = {
     "reduce_sum": lax.add,
@@ -55,9 +55,8 @@ def unpack(tree: Any) -> list[Any]:
 def pack(parts: Sequence[Any], like: Any) -> Any:
     """The inverse of `unpack`."""
     leaves, structure = jax.tree.flatten(like)
-    return structure.unflatten(
-        _whole(_regroup(part, np.shape(leaf))) for part, leaf in zip(parts, leaves, strict=True)
-    )
+    pairs = zip(parts, leaves, strict=True)
+    return jax.tree.unflatten(structure, (_whole(_regroup(p, np.shape(x))) for p, x in pairs))
 
 
 def on_scalars(function: Callable, *examples: Any) -> tuple[Callable, Any]:
@@ -117,7 +116,7 @@ def _evaluate(jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any]) ->
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
 
     def read(var: Any) -> Any:
-        return np.asarray(var.val, var.aval.dtype) if isinstance(var, Literal) else values[var]
+        return np.asarray(var.val, var.aval.dtype) if type(var) is Literal else values[var]  # type: ignore[attr-defined]
 
     for equation in jaxpr.eqns:
         results = _apply(equation, [read(var) for var in equation.invars])
@@ -136,7 +135,7 @@ def _apply(equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
         if all(map(_is_known, operands)) and all(aval.dtype.kind in "ib" for aval in outputs):
             return _bind_now(equation, operands)
         pairs = list(zip(operands, inputs, strict=True))
-        if all(_is_split(value) or _is_known(value) or aval.size <= CARRIED for value, aval in pairs):
+        if all(_is_split(x) or _is_known(x) or aval.size <= CARRIED for x, aval in pairs):
             results = _expand(equation, operands, lambda i: _split(*pairs[i]))
             if results is not None:
                 return results
@@ -161,7 +160,8 @@ def _expand(
     name, params = equation.primitive.name, equation.params
     shape = equation.outvars[0].aval.shape  # type: ignore[attr-defined]
     positions = range(len(operands))
-    if name in _ELEMENTWISE and all(split(i).shape in ((), shape) for i in positions):
+    rows: Any
+    if name in _ELEMENTWISE:
         rows = zip(*(np.broadcast_to(split(i), shape).flat for i in positions), strict=True)
         return [_regroup([_bind(equation, row)[0] for row in rows], shape)]
     if name in _REDUCTIONS:
@@ -181,7 +181,7 @@ def _expand(
             return [np.broadcast_to(aligned, shape)]
         case "slice":
             strides = params["strides"] or [1] * len(shape)
-            index = map(slice, params["start_indices"], params["limit_indices"], strides)
+            index: Any = map(slice, params["start_indices"], params["limit_indices"], strides)
             return [split(0)[(*index, ...)]]
         case "concatenate":
             return [np.concatenate([split(i) for i in positions], params["dimension"])]

@@ -77,7 +77,14 @@ class Experiment:
             for each in (controller, teacher.alone())
         )
         example = simulate(
-            system, controller, starts[:1], steps=100, tol=self.tol, dwell=10, switch_on=50, record=True
+            system,
+            controller,
+            starts[:1],
+            steps=100,
+            tol=self.tol,
+            dwell=10,
+            switch_on=50,
+            record=True,
         )
         return Outcome(system, series, targets, teacher, controller, learned, hold_alone, example)
 

@@ -10,8 +10,9 @@ from .experiments import Outcome
 def figure(outcome: Outcome, title: str) -> Figure:
     page = Figure(figsize=(13, 7.5), layout="constrained")
     page.suptitle(title, fontsize="x-large")
-    run = ["states"] * 3 + ["controls"] * 3
-    panels = page.subplot_mosaic([run, ["targets"] * 2 + ["policy"] * 2 + ["capture"] * 2])
+    run: list = ["states"] * 3 + ["controls"] * 3
+    rest: list = ["targets"] * 2 + ["policy"] * 2 + ["capture"] * 2
+    panels = page.subplot_mosaic([run, rest])
 
     plot.states(outcome.example, ax=panels["states"]).set_title("One run")
     plot.controls(outcome.example, ax=panels["controls"]).set_title("Its kicks")

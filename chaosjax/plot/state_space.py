@@ -8,7 +8,7 @@ from ..core.checks import as_count, as_recordings, require_type
 from ..rollout.controller import Controller, as_controller
 from ..systems.network import Network
 from ..targets.target_set import TargetSet
-from .style import BLUE, GREY, RED, SKY, Axes, axes, symbol
+from .style import BLUE, GREY, RED, SKY, Axes, axes, scatter, symbol
 
 _MOST_POINTS = 20_000
 
@@ -44,12 +44,12 @@ def targets(
         cloud, points, goal, path = (
             part[:, shown] for part in (np.concatenate(recordings), targets.points, goal, path)
         )
-    ax.scatter(*_thinned(cloud).T, s=3, color=GREY, linewidths=0, label="attractor")
+    scatter(ax, _thinned(cloud), s=3, color=GREY, linewidths=0, label="attractor")
     size = 14 if len(points) < 1000 else 2
-    ax.scatter(*_thinned(points).T, s=size, color=BLUE, linewidths=0, label="targets")
+    scatter(ax, _thinned(points), s=size, color=BLUE, linewidths=0, label="targets")
     if len(path):
         ax.plot(*path.T, "o-", color=RED, linewidth=1.2, markersize=4, label="one excursion")
-    ax.scatter(*goal.T, marker="*", s=160, color="black", zorder=3, label="goal")
+    scatter(ax, goal, marker="*", s=160, color="black", zorder=3, label="goal")
     ax.legend(fontsize="small")
     return ax
 
@@ -74,7 +74,9 @@ def policy(
     size = controller.actuator.size(dimension)
     name = f"control {symbol('u', as_count('control', control, 0, size - 1), size)}"
     if dimension > 1:
-        colour_by(ax, states, np.asarray(controller(states))[:, control], name, components, "RdBu_r")
+        colour_by(
+            ax, states, np.asarray(controller(states))[:, control], name, components, "RdBu_r"
+        )
         return ax
     line = np.linspace(states.min(), states.max(), 2000)[:, None]
     ax.plot(line, controller(line)[:, control], color=BLUE, linewidth=1, label="controller")
@@ -95,7 +97,7 @@ def network(system: Network, *, ax: Axes | None = None) -> Axes:
     edges = np.stack([places[system.rows], places[system.columns]], axis=1)
     ax.add_collection(LineCollection(list(edges), colors=GREY, zorder=1))
     few = system.nodes <= 30
-    ax.scatter(*places.T, s=420 if few else 8, color=SKY)
+    scatter(ax, places, s=420 if few else 8, color=SKY)
     for number, (x, y) in enumerate(places if few else []):
         ax.text(x, y, str(number), ha="center", va="center")
     ax.set(aspect="equal", xlim=(-1.2, 1.2), ylim=(-1.2, 1.2))
@@ -111,7 +113,7 @@ def colour_by(
     reach = np.quantile(np.abs(values), 0.99) or 1.0
     limits: Any = {"vmin": -reach, "vmax": reach} if values.min() < 0 else {}
     ax.set_facecolor("#DDDDDD" if limits else "white")
-    dots = ax.scatter(*states[:, shown].T, c=values, s=8, cmap=colours, linewidths=0, **limits)
+    dots = scatter(ax, states[:, shown], c=values, s=8, cmap=colours, linewidths=0, **limits)
     ax.figure.colorbar(dots, ax=ax, label=name)
 
 

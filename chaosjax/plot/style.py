@@ -29,3 +29,7 @@ def next_colour(ax: Axes) -> str:
 
 def symbol(letter: str, component: int, size: int) -> str:
     return f"${letter}$" if size == 1 else f"${letter}_{{{component}}}$"
+
+
+def scatter(ax: Axes, points: Any, **style: Any) -> Any:
+    return ax.scatter(points[:, 0], points[:, 1], **style)

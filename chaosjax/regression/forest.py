@@ -64,7 +64,9 @@ class Trees(eqx.Module):
             return (link >> bits) + (value > threshold)
 
         def add(tree: Array, total: Array) -> Array:
-            leaf = lanes.repeat(descend, lanes.take(self.roots, tree), lanes.take(self.depths, tree))
+            leaf = lanes.repeat(
+                descend, lanes.take(self.roots, tree), lanes.take(self.depths, tree)
+            )
             return total + lanes.take(self.values, leaf)
 
         zeros = jnp.zeros(self.values.shape[1], self.values.dtype)
@@ -106,7 +108,10 @@ class Forest(Regressor):
         origin, scale = states.mean(axis=0), scale_of(states)
         controls = teacher(states)
         unit = scale_of(controls).max()
-        forest.fit((states - origin) / scale, controls.squeeze() / unit if controls.shape[1] == 1 else controls / unit)
+        forest.fit(
+            (states - origin) / scale,
+            controls.squeeze() / unit if controls.shape[1] == 1 else controls / unit,
+        )
         trees = Trees.from_sklearn(forest, origin, scale)
         return eqx.tree_at(lambda t: t.values, trees, trees.values * unit)
 

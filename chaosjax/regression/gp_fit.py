@@ -26,7 +26,9 @@ def posterior_mean(
     A sparse fit has weights for the first `inducing` inputs only.
     """
     model = batch.run(_tuned, x[:_TUNING_POINTS], y[:_TUNING_POINTS], iterations)
-    weights = _sparse_weights(model, x, y, inducing) if inducing else batch.run(_weights, model, x, y)
+    weights = (
+        _sparse_weights(model, x, y, inducing) if inducing else batch.run(_weights, model, x, y)
+    )
     kernel = model.prior.kernel
     return np.asarray(weights) * np.asarray(kernel.variance), np.asarray(kernel.lengthscale)
 

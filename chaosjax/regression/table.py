@@ -30,7 +30,9 @@ class Grid(eqx.Module):
         return Grid(low, np.array(shape) / ((1 + 2 * _MARGIN) * span), shape)
 
     def centres(self) -> np.ndarray:
-        return self.low + (np.indices(self.shape).reshape(len(self.shape), -1).T + 0.5) / self.density
+        return (
+            self.low + (np.indices(self.shape).reshape(len(self.shape), -1).T + 0.5) / self.density
+        )
 
     def cell(self, state: Array) -> Array:
         """The row-major number of the state's cell."""

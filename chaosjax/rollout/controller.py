@@ -62,6 +62,29 @@ def _control(controller: Controller, state: Array) -> Array:
     return lanes.call(lambda s: controller.step(controller.init(s), s)[1], state)
 
 
+class Wrapper(Controller):
+    """Adds behaviour to the controller `inner`, whose attributes can be read from here."""
+
+    inner: Controller
+
+    @property  # type: ignore[misc]
+    def goal(self) -> Orbit:  # type: ignore[override]
+        return self.inner.goal
+
+    @property  # type: ignore[misc]
+    def actuator(self) -> Actuator:  # type: ignore[override]
+        return self.inner.actuator
+
+    @property
+    def costly(self) -> bool:
+        return self.inner.costly
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name in self.__dataclass_fields__:
+            raise AttributeError(name)
+        return getattr(self.inner, name)
+
+
 class Feedback(Controller):
     """The memoryless controller `u = function(state)`, clipped to the actuator's bound."""
 
@@ -99,9 +122,9 @@ class NoControl(Controller):
 class _Foreign(Controller):
     """A user's controller that has the interface without subclassing it."""
 
-    methods: Any
     goal: Orbit
     actuator: Actuator
+    methods: Any
 
     def init(self, observation: Array) -> Any:
         return self.methods[0](observation)
@@ -125,4 +148,4 @@ def as_controller(controller: Any, name: str = "controller") -> Controller:
         # A plain object can change unseen, so no compiled code may be reused for it.
         methods = (lambda s: controller.init(s)), (lambda m, s: controller.step(m, s))
     goal = as_orbit(controller.goal)
-    return _Foreign(methods, goal, as_actuator(controller.actuator, goal.dimension))
+    return _Foreign(goal, as_actuator(controller.actuator, goal.dimension), methods)

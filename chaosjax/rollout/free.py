@@ -24,7 +24,7 @@ def trajectory(
 
     The first is the state after `discard` steps, so by default the start itself. Without a
     `start`, the system's own is used. An orbit that diverges, or that cannot be integrated
-    accurately, raises; under `jit`, `vmap` or `grad` it is NaN from there on.
+    accurately, raises; under `jit`, `vmap` or `grad` an inaccurate one is NaN from there on.
     """
     starts, single = as_starts(as_system(system), start)
     steps, discard = as_count("steps", steps), as_count("discard", discard, least=0)
@@ -85,7 +85,7 @@ def require_bounded(bounded: Any, inaccurate: Any) -> None:
     """Raise, where the flags are known, if an orbit diverged or is inaccurate."""
     if is_traced(bounded):
         return
-    require_accuracy(np.asarray(inaccurate) & np.asarray(bounded))
+    require_accuracy(inaccurate)
     if not np.all(bounded):
         which = f" number {np.argmin(bounded)}" if np.ndim(bounded) else ""
         raise ChaosError(
@@ -106,8 +106,9 @@ def coast(system: System, state: Array, first: Any, steps: Any) -> tuple[Array, 
     return lanes.repeat(lambda index, carry: _step(system, first + index, carry), init, steps)
 
 
-def is_bounded(state: Array) -> Array:
-    return jnp.all(jnp.isfinite(state))
+def is_bounded(state: Array, start: Array) -> Array:
+    """Whether an orbit from `start` that came to `state` has not diverged."""
+    return jnp.all(jnp.abs(state) < DIVERGED * lanes.larger(lanes.norm(start), 1.0))
 
 
 def _trajectory(system: System, discard: Any, steps: int, start: Array) -> tuple:
@@ -115,9 +116,10 @@ def _trajectory(system: System, discard: Any, steps: int, start: Array) -> tuple
         shown = jnp.where(carry[1], jnp.nan, carry[0]) if system.continuous else carry[0]
         return _step(system, discard + index, carry), shown
 
-    carry = coast(system, start, 0, discard)
-    (_, inaccurate), series = lanes.scan(body, carry, steps)
-    return series, is_bounded(series[-1]) | inaccurate, inaccurate & ~is_bounded(series[-1])
+    (_, inaccurate), series = lanes.scan(body, coast(system, start, 0, discard), steps)
+    # The flag of the step beyond the last state counts only if that state is already lost.
+    bounded = is_bounded(series[-1], start)
+    return series, bounded, inaccurate & ~bounded
 
 
 def _pilot(system: System, start: Array) -> tuple:
@@ -145,8 +147,7 @@ def _pilot(system: System, start: Array) -> tuple:
     count = min(_SEEDS, max(2**22 // len(start), 2))
     state, seeds = lanes.scan(seed, state, count + count // 2)
     seeds = seeds[-count:]
-    bounded = is_bounded(state) & (lanes.norm(state) < DIVERGED * jnp.maximum(lanes.norm(low), 1))
-    return seeds, seeds.std(axis=0), 100 * scale, bounded, inaccurate
+    return seeds, seeds.std(axis=0), 100 * scale, is_bounded(state, start), inaccurate
 
 
 def _settle(system: System, seeds: Array, jitter: Noise, steps: Array, lane: Array) -> tuple:
@@ -155,5 +156,5 @@ def _settle(system: System, seeds: Array, jitter: Noise, steps: Array, lane: Arr
     start = displaced(seed, jitter(lane, jnp.int32(0)), system.domain)
     state, inaccurate = coast(system, start, -steps, steps)
     # The displacement can cross the basin's edge where the attractor touches it.
-    bounded = is_bounded(state)
+    bounded = is_bounded(state, seed)
     return jnp.where(bounded, state, seed), bounded, inaccurate

@@ -74,7 +74,7 @@ class Loop(eqx.Module):
         escaped = plant.escaped | ~jnp.all(jnp.abs(state) < lane.limit)
         inaccurate = None if sample.inaccurate is None else plant.inaccurate | sample.inaccurate  # type: ignore[operator]
         following = Plant(jnp.where(escaped, lane.parking, state), escaped, inaccurate)
-        return following, jnp.where(plant.escaped, 0, u), sample.elapsed
+        return following, jnp.where(escaped, 0, u), sample.elapsed
 
 
 def roll_out(loop: Loop, start: Array, number: Array) -> Result:
@@ -122,7 +122,9 @@ def roll_out(loop: Loop, start: Array, number: Array) -> Result:
     steps = jnp.int32(loop.steps)
     measures = judge(tally, plant, steps).measures(steps, criterion.dwell, size, sustained)
     if loop.record:
-        measures["states"], measures["controls"] = map(jnp.concatenate, zip(*histories, strict=True))
+        measures["states"], measures["controls"] = map(
+            jnp.concatenate, zip(*histories, strict=True)
+        )
     inaccurate = jnp.bool_(False) if plant.inaccurate is None else plant.inaccurate & ~plant.escaped
     return Result(**measures, escaped=plant.escaped, inaccurate=inaccurate, final=plant.shown())
 
@@ -145,7 +147,8 @@ def _as_memory(memory: Any, state: Array) -> Any:
 def _like(memory: Any, before: Any) -> Any:
     """The memory in the types that it had before, which a compiled loop needs."""
     old, new = (
-        jax.tree.map(lambda x: f"{jnp.result_type(x).kind}{jnp.shape(x)}", m) for m in (before, memory)
+        jax.tree.map(lambda x: f"{jnp.result_type(x).kind}{jnp.shape(x)}", m)
+        for m in (before, memory)
     )
     if jax.tree.flatten(old) != jax.tree.flatten(new):
         raise ChaosError(

@@ -33,6 +33,7 @@ class Result(eqx.Module):
         capture_duration: `capture_time` in physical time, for flows and sections.
         states: With `record=True`, `(n, steps + 1, d)`: the start, then the state after each step.
         controls: With `record=True`, `(n, steps, m)`: the u that took effect at each step.
+            It counts as zero from the step of an escape on.
         switch_on: The step at which control began.
     """
 
@@ -60,7 +61,9 @@ class Result(eqx.Module):
         count, captured = times.size, ~np.isnan(times)
         share = np.mean(np.asarray(self.held))
         spread = _Z * np.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2)
-        low, high = (share + _Z**2 / (2 * count) + np.array([-spread, spread])) / (1 + _Z**2 / count)
+        low, high = (share + _Z**2 / (2 * count) + np.array([-spread, spread])) / (
+            1 + _Z**2 / count
+        )
         quantiles = np.quantile(
             np.where(captured, times, np.inf), [0.5, 0.9, 0.99], method="inverted_cdf"
         )

@@ -74,8 +74,12 @@ def simulate(
             the integration is inaccurate. Without it, read `held` and `inaccurate`.
     """
     system, controller = as_system(system), as_controller(controller)
-    goal = as_orbit(controller.goal if goal is None else goal, None if observe else system.dimension)
-    starts, _ = as_states("starts", starts, system.dimension or (None if observe else goal.dimension))
+    goal = as_orbit(
+        controller.goal if goal is None else goal, None if observe else system.dimension
+    )
+    starts, _ = as_states(
+        "starts", starts, system.dimension or (None if observe else goal.dimension)
+    )
     count, dimension = starts.shape
     observed = _observed_size(observe, dimension)
     if goal.dimension != dimension:

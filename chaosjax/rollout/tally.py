@@ -1,6 +1,6 @@
 """The measures of one controlled trajectory, kept up step by step in constant memory."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
@@ -68,11 +68,13 @@ class Tally(NamedTuple):
     def paid(self, u: Array, elapsed: Array | None, sustained: bool) -> "Tally":
         """Take account of a control, which is `sustained` if it acts throughout the sample."""
         energy = jnp.sum(u * u)
-        costs = [energy] if elapsed is None else [energy * elapsed if sustained else energy, elapsed]
+        costs = (
+            [energy] if elapsed is None else [energy * elapsed if sustained else energy, elapsed]
+        )
         peak = lanes.larger(lanes.norm(u), self.peak)
         return self._replace(since=self.since + jnp.array(costs), peak=peak)
 
-    def measures(self, steps: Array, dwell: Array, size: int, sustained: bool) -> dict[str, Array]:
+    def measures(self, steps: Array, dwell: Array, size: int, sustained: bool) -> dict[str, Any]:
         """The result's fields, after `steps` controls of `size` components."""
         captured = self.captured >= 0
         span = self.since[1] if sustained else (steps - self.captured).astype(self.peak.dtype)

@@ -1,7 +1,7 @@
 """The ways in which a control u can act on a system."""
 
 import abc
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
@@ -12,6 +12,19 @@ from jax import Array
 from ..core import lanes
 from ..core.checks import ChaosError, Numbers, as_count, as_level, per_component, require_type
 from .system import Sample, System
+
+
+def _as_bound(bound: Any) -> Numbers | None:
+    return None if bound is None else as_level("bound", bound, zero=True, finite=False)
+
+
+def _as_components(components: Any) -> tuple[int, ...] | None:
+    if components is None:
+        return None
+    indices = [as_count("components", c, 0) for c in np.ravel(components).tolist()]
+    if not indices or len(set(indices)) < len(indices):
+        raise ChaosError(f"`components` must list distinct indices, but is {indices!s:.60}.")
+    return tuple(indices)
 
 
 class Actuator(eqx.Module):
@@ -39,16 +52,8 @@ class Actuator(eqx.Module):
 class _OnComponents(Actuator):
     """An actuator that adds Bu to some vector, where B picks out components of the state."""
 
-    bound: Numbers | None
-    components: tuple[int, ...] | None = eqx.field(static=True)
-
-    def __init__(self, bound: Any = None, components: Sequence[int] | None = None) -> None:
-        self.bound = _as_bound(bound)
-        if components is not None:
-            components = [as_count("components", c, 0) for c in np.ravel(components).tolist()]
-            if not components or len(set(components)) < len(components):
-                raise ChaosError(f"`components` must list distinct indices, but is {components}.")
-        self.components = None if components is None else tuple(components)
+    bound: Numbers | None = eqx.field(default=None, converter=_as_bound)
+    components: Any = eqx.field(default=None, converter=_as_components, static=True)
 
     def size(self, dimension: int) -> int:
         if self.components is None:
@@ -154,7 +159,3 @@ def as_actuator(actuator: Any, dimension: int) -> Actuator:
     require_type("actuator", actuator, Actuator, "an actuator, such as cx.Kick(0.01)")
     actuator.limits(dimension)
     return actuator
-
-
-def _as_bound(bound: Any) -> Numbers | None:
-    return None if bound is None else as_level("bound", bound, zero=True, finite=False)

@@ -12,7 +12,7 @@ from jax import Array
 from ..core.batch import FEW, is_eager
 from ..core.checks import ChaosError, Numbers, as_count, as_positive, require_type
 from ..core.precision import in_float64
-from .integrate import Integrator, differentiable
+from .integrate import Integrator, differentiable, has_kinks
 from .system import Sample, System, advance_batch, as_definition, describe, evaluate
 
 ACCURACY = 1e-6
@@ -74,7 +74,9 @@ class Flow(System):
         return True
 
     def velocity(self, time: Any, state: Array) -> Array:
-        return evaluate("field(t, state, params)", lambda s: self.field(time, s, self.params), state)
+        return evaluate(
+            "field(t, state, params)", lambda s: self.field(time, s, self.params), state
+        )
 
     def integrator(self, state: Array, time: Any, force: Array | None) -> Integrator:
         """The integration from `state` at `time`, with a constant force added to the field."""
@@ -84,7 +86,10 @@ class Flow(System):
             return velocity if force is None else velocity + force
 
         span, tolerance = (value.astype(state.dtype) for value in (self.dt, self.tolerance))
-        return Integrator(field, self.solver, state, span, tolerance, self.substeps is None)
+        # An embedded estimate can be a thousand times too small for a step across a kink.
+        if self.substeps is None and has_kinks(jax.make_jaxpr(field)(span, state).jaxpr):
+            tolerance = 1e-3 * tolerance
+        return Integrator(field, self.solver, state, span, tolerance)
 
     def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:
         if self.substeps is None:
@@ -142,5 +147,5 @@ class Flow(System):
 
 
 @differentiable
-def _adaptive_sample(flow: Flow, state: Array, index: Any, force: Array | None) -> Sample:
-    return flow.integrator(state, index * flow.dt, force).in_adaptive_steps()
+def _adaptive_sample(probed: bool, flow: Flow, state: Array, index: Any, force: Any) -> Sample:
+    return flow.integrator(state, index * flow.dt, force).in_adaptive_steps(probed)

@@ -4,20 +4,20 @@ The loops are ours and the steps are Diffrax's: `diffeqsolve` carries far more t
 needs, and cannot run on scalars.
 """
 
+import functools
 import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import diffrax
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax.extend.core import jaxprs_in_params
-from jax.flatten_util import ravel_pytree
 
 from ..core import lanes
+from ..core.reverse import by_jacobian
 from .solver import prepared
 from .system import DIVERGED, Sample
 
@@ -31,21 +31,19 @@ class Cursor(NamedTuple):
     time: Array
     state: Array
     memory: Any
+    probe: Any
     step_size: Array
     attempts: Array
 
 
 class Integrator:
-    """The solution of `ds/dt = field(t, s)` from `state` at t = 0, with `span` as its time scale."""
+    """The solution of `ds/dt = field(t, s)` from `state` at t = 0, on the time scale `span`."""
 
     def __init__(
-        self, field: Callable, solver: Any, state: Array, span: Array, tolerance: Array, adaptive: bool
+        self, field: Callable, solver: Any, state: Array, span: Array, tolerance: Array
     ) -> None:
+        self.field, self.stock, self.span = field, solver, span
         self.term: Any = diffrax.ODETerm(lambda t, s, _: field(t, s))
-        self.span = span
-        # An embedded estimate can be a thousand times too small for a step across a kink.
-        if adaptive and _has_kinks(jax.make_jaxpr(field)(span, state).jaxpr):
-            tolerance = 1e-3 * tolerance
         self.tolerance = lanes.larger(tolerance, 100 * jnp.finfo(state.dtype).eps)
         self.size = lanes.norm(state)
         rtol = 0.1 * self.tolerance
@@ -53,7 +51,7 @@ class Integrator:
         zero = jnp.zeros_like(span)
         memory = self.solver.init(self.term, zero, span, state, None)
         first = jnp.where(jnp.all(jnp.isfinite(state)), span, 0)
-        self.beginning = Cursor(zero, state, memory, first, jnp.int32(0))
+        self.beginning = Cursor(zero, state, memory, None, first, jnp.int32(0))
 
     def step(self, t0: Array, t1: Array, state: Array, memory: Any) -> tuple[Array, Array, Any]:
         """One step of the solver: the state, its error as a share of its size, and the memory."""
@@ -65,6 +63,28 @@ class Integrator:
         size = lanes.larger(lanes.norm(following), self.size) + jnp.finfo(state.dtype).tiny
         sound = jnp.isfinite(error.sum()) & (result == diffrax.RESULTS.successful)
         return following, jnp.where(sound, lanes.norm(error) / size, jnp.inf), memory
+
+    def begin(self, probed: bool) -> Cursor:
+        """The cursor at t = 0. A probed one also keeps the error of derivatives in check."""
+        state = self.beginning.state
+        probe = np.cos(np.arange(len(state)), dtype=state.dtype) if probed else None
+        return self.beginning._replace(probe=probe)
+
+    def _probe(self, at: Cursor, time: Array) -> tuple[Array, Array]:
+        """A small displacement after the step, scaled to size one, and the step's error in it.
+
+        At an equilibrium the state has no error to choose the steps by, but its derivatives have.
+        """
+
+        def linearised(t: Array, v: Array) -> Array:
+            return jax.jvp(lambda s: self.field(t, s), (at.state,), (v,))[1]
+
+        linear = Integrator(linearised, self.stock, at.probe, self.span, self.tolerance)
+        memory = linear.solver.init(linear.term, at.time, time, at.probe, None)
+        probe, error = lax.stop_gradient(linear.step(at.time, time, at.probe, memory)[:2])
+        # A field may have no derivative where it has a value.
+        sound = jnp.isfinite(linearised(at.time, at.probe).sum())
+        return jnp.where(sound, probe / lanes.norm(probe), at.probe), jnp.where(sound, error, 0)
 
     def in_equal_steps(self, count: int) -> Sample:
         """The state after `span`, flagged if the error estimates add up to over the tolerance."""
@@ -79,10 +99,10 @@ class Integrator:
         state, total, _ = lanes.repeat(body, (state, zero, memory), count)
         return Sample(state, self.span, total > self.tolerance)
 
-    def in_adaptive_steps(self) -> Sample:
+    def in_adaptive_steps(self, probed: bool) -> Sample:
         """The state after `span`."""
         end = lanes.while_any(
-            lambda at: at.step_size > 0, lambda at: self.attempt(at, self.span), self.beginning
+            lambda at: at.step_size > 0, lambda at: self.attempt(at, self.span), self.begin(probed)
         )
         return self.outcome(end.state, self.span, end.time >= self.span)
 
@@ -92,13 +112,17 @@ class Integrator:
         time = jnp.where(time < end, time, end)
         h = time - at.time
         state, error, memory = self.step(at.time, time, at.state, at.memory)
+        probe = None
+        if at.probe is not None:
+            probe, probe_error = self._probe(at, time)
+            error = lanes.larger(probe_error, error)
         # A step gets its share of the tolerance, less a margin for the growth of its error, which
         # is wider the more steps there are. The floor lets it cross a jump in the field.
         part = lanes.larger(h * (1 / self.span), 1e-3)
         share = self.tolerance * part * lanes.clip(3 * part, 0.03, 0.5)
         excess = lanes.stored(jnp.where(h > 0, error / share, jnp.inf))
         moved: Any = jax.tree.map(
-            lambda new, old: jnp.where(excess <= 1, new, old), (time, state, memory), at[:3]
+            lambda new, old: jnp.where(excess <= 1, new, old), (time, state, memory, probe), at[:4]
         )
         # Square roots stand in for the power 1/(order - 1), which has no SIMD form.
         order = self.solver.error_order(self.term) or 2
@@ -115,31 +139,26 @@ class Integrator:
         return Sample(jnp.where(diverged, jnp.nan, state), elapsed, ~finished & ~diverged)
 
 
-def _has_kinks(jaxpr: Any) -> bool:
+def has_kinks(jaxpr: Any) -> bool:
+    """Whether a traced function may have a jump or a corner."""
     return any(
         (eqn.primitive.name in _KINKS and jnp.issubdtype(eqn.invars[0].aval.dtype, jnp.floating))
-        or any(map(_has_kinks, jaxprs_in_params(eqn.params)))
+        or any(map(has_kinks, jaxprs_in_params(eqn.params)))
         for eqn in jaxpr.eqns
     )
 
 
-def differentiable(function: Callable[..., Sample]) -> Callable[..., Sample]:
-    """Give reverse mode to a function with a `while` loop, by way of its forward Jacobian."""
-    wrapped = eqx.filter_custom_jvp(function)
+def differentiable(integrate: Callable[..., Sample]) -> Callable[..., Sample]:
+    """`integrate(probed, ...)` without its first argument: it is probed when differentiated."""
 
-    @wrapped.def_jvp
-    def _(primals: tuple, tangents: tuple) -> tuple[Sample, Sample]:
-        moves = jax.tree.map(lambda t: t is not None, tangents, is_leaf=lambda t: t is None)
-        moving, fixed = eqx.partition(primals, moves)
-        point, unflatten = ravel_pytree(moving)
+    def in_floats(probed: bool, *arguments: Any) -> Array:
+        state, elapsed, inaccurate = integrate(probed, *arguments)
+        return jnp.append(state, jnp.array([elapsed, inaccurate], state.dtype))
 
-        def flat(point: Array) -> tuple[Any, Sample]:
-            sample = function(*eqx.combine(unflatten(point), fixed))
-            return sample[:2], sample
+    solve = by_jacobian(functools.partial(in_floats, False), functools.partial(in_floats, True))
 
-        jacobians, sample = jax.jacfwd(flat, has_aux=True)(point)
-        direction, _ = ravel_pytree(tangents)
-        state, elapsed = (jacobian @ direction for jacobian in jacobians)
-        return sample, Sample(state, elapsed, np.zeros((), jax.dtypes.float0))  # type: ignore[arg-type]
+    def sample(*arguments: Any) -> Sample:
+        result = solve(*arguments)
+        return Sample(result[:-2], result[-2], result[-1] > 0)
 
-    return wrapped
+    return sample

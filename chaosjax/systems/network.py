@@ -46,7 +46,7 @@ class Network(System):
         offsets = np.random.default_rng(0).uniform(0, 1e-3, (mean.shape[0], 1))
         self.start = (node.start + offsets * (node(node.start) - node.start)).ravel()
 
-    @property
+    @property  # type: ignore[misc]
     def params(self) -> Any:  # type: ignore[override]
         return self.node.params
 
@@ -54,7 +54,7 @@ class Network(System):
     def nodes(self) -> int:
         return len(self.start) // len(self.node.start)  # type: ignore[arg-type]
 
-    @property
+    @property  # type: ignore[misc]
     def domain(self) -> tuple[Numbers, Numbers] | None:  # type: ignore[override]
         if self.node.domain is None:
             return None

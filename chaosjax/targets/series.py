@@ -98,7 +98,12 @@ def steps_to_go(successors: np.ndarray, arrived: np.ndarray) -> np.ndarray:
 
 
 def _require_orbit(samples: np.ndarray, pairs: np.ndarray, goal: Orbit, reach: float) -> None:
-    """Raise if a linear fit near a point of the goal plainly leads away from the next."""
+    """Raise if the goal is far off the data, or a linear fit near it plainly leads elsewhere."""
+    beyond = np.abs(goal.points - np.clip(goal.points, samples.min(axis=0), samples.max(axis=0)))
+    if np.any(beyond > np.ptp(samples, axis=0).max() / 4):
+        raise ChaosError(
+            f"`goal` lies {beyond.max():.3g} outside the range of the recording. Check the goal."
+        )
     near = min(len(pairs), 8 * (goal.dimension + 1))
     if near < 4 * (goal.dimension + 1):
         return

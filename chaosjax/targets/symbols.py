@@ -41,7 +41,9 @@ class _Inverse(eqx.Module):
         if self.branches is None:
             x = _bisect(lambda x: self.sign * (self.image(x) - y) <= 0, edge, self.turn)
         else:
-            left_x, right_x = (jnp.reshape(g(y[None], self.system.params), ()) for g in self.branches)
+            left_x, right_x = (
+                jnp.reshape(g(y[None], self.system.params), ()) for g in self.branches
+            )
             x = jnp.where(right, right_x, left_x)
         slack = 1e-9 * (self.high - self.low)
         on_branch = (x - edge) * (x - self.turn) <= slack * (self.high - self.low)
@@ -84,7 +86,9 @@ def targets_from_symbols(
     goal = as_orbit(goal, 1)
     most = (MAX_WORDS // goal.period).bit_length() - 1
     if as_count("length", length) > most:
-        raise ChaosError(f"`length` = {length} gives 2^{length} words, too many: use at most {most}.")
+        raise ChaosError(
+            f"`length` = {length} gives 2^{length} words, too many: use at most {most}."
+        )
     length = int(length)
     inverse = _inverse(system, goal, branches)
     require_orbit(system, goal, 1e-3 * (inverse.high - inverse.low))

@@ -1,0 +1,41 @@
+import os
+
+os.environ["MPLBACKEND"] = "Agg"
+
+import hypothesis
+import numpy as np
+import pytest
+
+import chaosjax as cx
+
+hypothesis.settings.register_profile(
+    "seeded", derandomize=True, deadline=None, max_examples=20, database=None
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def henon():
+    return cx.systems.Henon()
+
+
+@pytest.fixture(scope="session")
+def goal():
+    """Hénon's fixed point, in closed form."""
+    x = (-0.7 + np.sqrt(0.7**2 + 4 * 1.4)) / 2.8
+    return np.array([x, 0.3 * x])
+
+
+@pytest.fixture(scope="session")
+def series(henon):
+    return np.asarray(cx.trajectory(henon, [0.1, 0.1], steps=1000, discard=500))
+
+
+@pytest.fixture(scope="session")
+def starts(henon):
+    return np.asarray(cx.sample_attractor(henon, 1500))
+
+
+@pytest.fixture(scope="session")
+def targets(series, goal):
+    return cx.targets_from_series(series, goal, count=64, depth=9)

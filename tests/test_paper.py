@@ -1,0 +1,62 @@
+"""The paper's experiments, their figures and the command."""
+
+import dataclasses
+import json
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import chaosjax as cx
+from chaosjax.cli import app
+from chaosjax.paper.experiments import EXPERIMENTS
+from chaosjax.paper.figure import figure
+
+# The network is cut to a tenth of the paper's size here. CI also runs it whole.
+SMALL = dataclasses.replace(EXPERIMENTS["network"], samples=25_000, sizes=(800, 7))
+
+
+@pytest.mark.parametrize(
+    ("experiment", "steps"),
+    [(EXPERIMENTS["henon"], 6.9), (EXPERIMENTS["lorenz"], 5.4), (SMALL, 4.3)],
+    ids=["henon", "lorenz", "network"],
+)
+def test_experiments_hold_and_beat_the_hold_alone(experiment, steps):
+    outcome = experiment.run(seed=11)
+    learned, alone = outcome.learned.summary(), outcome.hold_alone.summary()
+    assert learned["held"] >= 0.999
+    assert learned["capture_mean"] < min(steps, alone["capture_mean"])
+    assert all(ax.has_data() for ax in figure(outcome, experiment.title).axes)
+
+
+def test_reproduce_runs_one_by_name_and_keeps_the_others(tmp_path):
+    for name in ("logistic-symbols", "Logistic-Series"):
+        result = CliRunner().invoke(app, ["reproduce", name, "--output", str(tmp_path / "out")])
+        assert result.exit_code == 0 and "hold alone" in result.stdout
+        assert plt.imread(tmp_path / "out" / f"{name.lower()}.png").std() > 0.05
+    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
+    assert [entry["learned"]["held"] for entry in summary.values()] == [1, 1]
+    assert summary["logistic-symbols"]["learned"]["capture_mean"] < 3.3
+
+
+def test_reproduce_refuses_bad_arguments_before_it_writes(tmp_path):
+    (tmp_path / "summary.json").write_text("my notes")
+    for arguments in (["duffing"], ["henon", "--output", str(tmp_path)]):
+        assert CliRunner().invoke(app, ["reproduce", *arguments]).exit_code == 2
+    assert [path.read_text() for path in tmp_path.iterdir()] == ["my notes"]
+
+
+def test_plots_draw_the_data_on_the_axes_given(henon, targets, series, starts):
+    options = {"steps": 70, "tol": 0.02, "switch_on": 10, "record": True}
+    result = cx.simulate(henon, cx.Nearest(targets), starts[:50], **options)
+    _, ax = plt.subplots()
+    assert cx.plot.states(result, 3, ax=ax) is ax
+    np.testing.assert_array_equal(ax.lines[1].get_ydata(), result.states[3, :, 1])
+    kicks = cx.plot.controls(result).lines[0].get_ydata()
+    np.testing.assert_array_equal(kicks, result.controls[0, :, 0])
+    steps, shares = cx.plot.capture_times(result).lines[0].get_data()
+    assert (steps[-1], shares[-1]) == (result.capture_time.max(), 1)
+    excursion = cx.plot.targets(targets, series).lines[0].get_xydata()
+    np.testing.assert_array_equal(excursion[-1], targets.goal.points[0])
+    plt.close("all")

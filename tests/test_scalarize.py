@@ -1,0 +1,77 @@
+"""Code run on scalars must give what it gives on arrays."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from jax import lax
+
+from chaosjax.core import lanes
+from chaosjax.core.scalarize import on_scalars
+
+MATRIX = np.arange(16.0).reshape(4, 4) / 7
+PICK = np.array([3, 0, 0])
+
+SCALAR_ONLY = {
+    "roll": lambda s: jnp.roll(s, 1) * jnp.roll(s, -2) - s[::-1],
+    "matrix": lambda s: MATRIX @ s + s @ MATRIX,
+    "outer": lambda s: (jnp.outer(s, s) @ MATRIX).T.sum(axis=0),
+    "set": lambda s: s.at[0].set(s[1]).at[2:].add(s[:2]),
+    "repeated add": lambda s: s.at[PICK].add(s[1:]),
+    "pick": lambda s: jnp.concatenate([s[PICK], s[-1:]]),
+    "where": lambda s: jnp.where(s > 0, jnp.sin(s), jnp.clip(s, -0.5, 0.5)),
+    "reduce": lambda s: s * s.max() + s.prod() - jnp.linalg.norm(s) * jnp.all(s < 1),
+    "pad": lambda s: jnp.pad(jnp.diff(s), (1, 0)) + jnp.tile(jnp.split(s, 2)[1], 2),
+}
+WITH_FALLBACK = {
+    "sort": lambda s: jnp.sort(s) + jnp.cumsum(s),
+    "traced index": lambda s: s * s[jnp.argmax(s)],
+    "out of bounds": lambda s: s.at[np.array([1, 9, 2, 0])].get(mode="fill", fill_value=7.0),
+    "solve": lambda s: jnp.linalg.solve(MATRIX + 9 * np.eye(4), s),
+    "branch": lambda s: lax.cond(s[0] > 0, lambda: 2 * s, lambda: -s),
+    "custom derivative": jax.nn.relu,
+    "complex": lambda s: jnp.exp(1j * s).real,
+    "random": lambda s: s + jax.random.normal(jax.random.key(1), (4,)),
+    "large": lambda s: (jnp.ones((200, 4)) * s).mean(axis=0),
+}
+STATES = np.random.default_rng(0).normal(size=(5, 4))
+
+
+@pytest.mark.parametrize("name", SCALAR_ONLY | WITH_FALLBACK)
+def test_values_and_derivatives_are_unchanged(name):
+    function = (SCALAR_ONLY | WITH_FALLBACK)[name]
+
+    def both(s):
+        pair = function, lambda s: lanes.call(function, s)
+        return [(f(s), jax.jacrev(f)(s)) for f in pair]
+
+    expected, found = jax.jit(jax.vmap(both))(STATES)
+    for a, b in zip(expected, found, strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-12, atol=1e-13)
+
+
+@pytest.mark.parametrize("name", SCALAR_ONLY)
+def test_no_array_is_left(name):
+    unpacked, _ = on_scalars(SCALAR_ONLY[name], STATES[0])
+    jaxpr = jax.make_jaxpr(unpacked)([list(STATES[0])]).jaxpr
+    assert {var.aval.shape for equation in jaxpr.eqns for var in equation.outvars} <= {()}
+
+
+@given(st.lists(st.sampled_from(list(SCALAR_ONLY)), min_size=2, max_size=3))
+def test_compositions_are_unchanged(names):
+    def function(s):
+        for name in names:
+            s = jnp.tanh(SCALAR_ONLY[name](s))
+        return s
+
+    np.testing.assert_allclose(
+        lanes.call(function, STATES[0]), function(jnp.array(STATES[0])), atol=1e-12
+    )
+
+
+def test_a_branch_runs_only_if_some_lane_needs_it():
+    skipping = jax.vmap(lambda x: lanes.if_any(x > 0, lambda: x + 10))
+    np.testing.assert_array_equal(skipping(jnp.array([-1.0, -2.0])), [0, 0])
+    np.testing.assert_array_equal(skipping(jnp.array([-1.0, 2.0])), [9, 12])
