@@ -1,7 +1,9 @@
 """Bring a chaotic system to an unstable orbit, and hold it there with tiny nudges."""
 
 from . import plot, systems
-from .analysis.orbits import fixed_point
+from .analysis.lyapunov import lyapunov
+from .analysis.orbits import fixed_point, periodic_orbit
+from .analysis.search import periodic_orbits
 from .control.hold import Hold
 from .control.learn import learn
 from .control.nearest import Coast, Nearest
@@ -17,7 +19,8 @@ from .rollout.simulate import simulate
 from .systems.actuators import Force, Kick, Knob
 from .systems.flow import Flow
 from .systems.network import Network
-from .systems.orbit import Orbit
+from .systems.orbit import Cycle, Orbit
+from .systems.section import Section
 from .systems.system import Map, System
 from .targets.series import targets_from_series
 from .targets.symbols import targets_from_symbols
@@ -30,6 +33,7 @@ __all__ = [
     "ChaosError",
     "Coast",
     "Controller",
+    "Cycle",
     "Feedback",
     "Flow",
     "Force",
@@ -44,11 +48,15 @@ __all__ = [
     "Orbit",
     "Regressor",
     "Result",
+    "Section",
     "System",
     "Table",
     "TargetSet",
     "fixed_point",
     "learn",
+    "lyapunov",
+    "periodic_orbit",
+    "periodic_orbits",
     "plot",
     "sample_attractor",
     "simulate",

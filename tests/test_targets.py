@@ -113,6 +113,8 @@ def test_the_printed_symbols_end_near_the_goal():
     printed = cx.targets_from_symbols(logistic, 0.75, 4, closed=False, depth=10)
     misses = np.abs(cx.trajectory(logistic, printed.points, steps=5)[:, -1, 0] - 0.75)
     assert len(printed) == 16 and misses.min() > 1e-6 and misses.max() < 0.02
+    controller = cx.Coast(cx.Nearest(printed), printed.steps_to_go[0])
+    assert cx.simulate(logistic, controller, np.linspace(0, 1, 99), steps=60, tol=1e-9).held.all()
 
 
 @pytest.mark.parametrize("dimension", [1, 2])

@@ -1,21 +1,33 @@
-"""Refine one orbit from a guess, by Newton's method."""
+"""Refine one orbit from a guess."""
 
-import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optimistix as optx
 from jax import Array
 
-from ..core import batch
-from ..core.checks import ChaosError, as_state, require_memory
+from ..core import batch, lanes
+from ..core.checks import (
+    ChaosError,
+    Numbers,
+    as_count,
+    as_positive,
+    as_state,
+    as_states,
+    require_memory,
+)
 from ..core.precision import in_float64
 from ..systems.flow import Flow
-from ..systems.orbit import Orbit
+from ..systems.orbit import Cycle, Orbit
+from ..systems.section import Section
 from ..systems.system import System, as_system
+from . import shooting
+from .shooting import Search, Shot
+
+# The segments that a flow's cycle is shot in, and the points that it is returned as.
+SEGMENTS = 8
+CYCLE_POINTS = 720
 
 
 @in_float64
@@ -23,55 +35,110 @@ def fixed_point(system: System, guess: Any) -> Orbit:
     """The fixed point that Newton's method reaches from `guess`, with its multipliers.
 
     For an autonomous flow this is an equilibrium, and its multipliers are those of one sample.
+    The result is differentiable in the system's parameters.
     """
-    system = as_system(system).precise()
+    system = as_system(system)
     guess = as_state("guess", guess, system.dimension)
-    require_memory("The Jacobian", 80.0 * len(guess) ** 2, "pass the goal as a plain array")
-    system.require_time_invariance(guess)
-    return checked(batch.run(_fixed_point, system, guess), guess)
+    solve = shooting.for_equilibrium if is_autonomous(system, guess) else shooting.for_map
+    return _refined(system, solve, guess[None])
 
 
-def _fixed_point(system: System, guess: Array) -> Orbit:
-    def residual(state: Array) -> Array:
-        if isinstance(system, Flow) and not system.is_driven(state):
-            return system.velocity(0.0, state)
-        return system.advance(state).state - state
+@in_float64
+def periodic_orbit(system: System, guess: Any, period: Any = None) -> Orbit:
+    """The periodic orbit that Newton's method reaches from `guess`, with its multipliers.
 
-    point, converged = newton(residual, guess)
-    return described(system, point[None], converged)
+    The result is differentiable in the system's parameters. An eager call raises if the orbit
+    that it reaches has a shorter period.
+
+    Args:
+        system: Any system. An autonomous flow gives a `Cycle`.
+        guess: One state with its `period`, all the `(p, d)` points, or an `Orbit`. For a section,
+            a `Cycle` of its flow will do too.
+        period: The number of points or, for an autonomous flow, a guess at the time of one turn.
+    """
+    system = as_system(system)
+    if isinstance(guess, Cycle) and isinstance(system, Section):
+        guess = _crossings(system, np.asarray(guess.points))
+    elif isinstance(guess, Orbit):
+        guess, period = guess.points, guess.period if period is None else period
+    points, single = as_states("guess", guess, system.dimension)
+    if single and period is None:
+        raise ChaosError("`period` is needed with a single state as the guess.")
+
+    if isinstance(system, Flow) and is_autonomous(system, points[0]):
+        system = system.adaptive()
+        span = as_positive("period", period) / SEGMENTS
+        points = batch.run(along, system.sampled(span), points[0], SEGMENTS)
+        return _refined(system, shooting.for_cycle, jnp.insert(points, len(points[0]), span, 1))
+    period = len(points) if period is None else as_count("period", period, most=10_000)
+    if single:
+        points = batch.run(along, system, points[0], period)
+    elif period != len(points):
+        raise ChaosError(f"`period` is {period}, but `guess` has {len(points)} points.")
+    return _refined(system, shooting.for_map, points)
 
 
-def newton(
-    residual: Callable[[Array], Array], guess: Array, steps: int = 50
-) -> tuple[Array, Array]:
-    """A root, and whether it is one. The test does not depend on the units of the state."""
-    solver: Any = optx.Newton(rtol=1e-13, atol=1e-300)
-    solution: Any = optx.root_find(
-        lambda x, _: residual(x), solver, guess, max_steps=steps, throw=False
+def is_autonomous(system: System, state: Numbers) -> bool:
+    """Whether the system is a flow that does not read the time, whose orbits are curves."""
+    return isinstance(system, Flow) and not system.is_driven(state)
+
+
+def along(system: System, state: Array, count: int) -> Array:
+    """`count` states of an orbit, unchecked."""
+    return lanes.scan(lambda index, s: (system.advance(s, index).state, s), state, count)[1]
+
+
+def _refined(system: System, solve: Any, guess: Numbers) -> Orbit:
+    size = 80.0 * len(guess) * guess.shape[1] ** 2
+    require_memory("The Jacobian", size, "pass the goal as a plain array")
+    states = guess[:, :-1] if solve is shooting.for_cycle else guess
+    system.require_time_invariance(states[0])
+    orbit = batch.run(_solved, system.precise(), solve, guess, states, not batch.is_eager())
+    if not batch.is_eager():
+        return orbit
+    if not orbit.converged:
+        raise ChaosError(
+            f"Newton's method did not converge from the guess {np.squeeze(states[0])}. Try a "
+            "guess closer to the orbit, or search with cx.periodic_orbits."
+        )
+    orbit = tidied(orbit)
+    if not is_prime(orbit.points[None], np.asarray(_scale(orbit.points)))[0]:
+        raise ChaosError(
+            f"From this guess Newton's method reaches an orbit of a shorter period, through "
+            f"{orbit.points[0]}. Try another guess, or search with cx.periodic_orbits."
+        )
+    return orbit
+
+
+def _scale(states: Numbers) -> Array:
+    """A size for each component, in its own units where it has one."""
+    sizes = jnp.abs(states).max(axis=0)
+    return jnp.where(sizes.any(), jnp.maximum(sizes, 1e-6 * sizes.max()), 1.0)
+
+
+def _solved(system: System, solve: Any, guess: Array, states: Array, differentiable: bool) -> Orbit:
+    scale = jnp.broadcast_to(_scale(states).max(), states.shape[1:])
+    reach = 0.25 if len(guess) > 1 else jnp.inf
+    return described(
+        system, solve, solve(system, Search(scale, reach, differentiable=differentiable), guess)
     )
-    root = solution.value
-    size = jnp.maximum(jnp.abs(root).max(), 1e-6 * jnp.abs(guess).max())
-    miss = residual(root)
-    correction = jnp.linalg.solve(jax.jacfwd(residual)(root), miss)
-    return root, jnp.all(miss == 0) | jnp.all(jnp.abs(correction) <= 1e-9 * size)
 
 
-def described(system: System, points: Array, converged: Array) -> Orbit:
-    """The orbit through these points, with its multipliers and duration."""
-
-    def linearised(state: Array) -> tuple[Array, Any]:
-        return jax.jacfwd(
-            lambda s: (lambda out: (out.state, out))(system.advance(s)), has_aux=True
-        )(state)
-
-    jacobians, samples = jax.vmap(linearised)(points)
-    duration = None if samples.elapsed is None else samples.elapsed.sum()
-    return Orbit(points, multipliers(jacobians), duration, converged)
+def described(system: Any, solve: Any, shot: Shot) -> Orbit:
+    """The orbit that a shot found."""
+    duration = shot.elapsed.sum() if system.continuous else None
+    known = multipliers(shot.jacobians), duration, shot.converged
+    if solve is not shooting.for_cycle:
+        return Orbit(shot.points, *known)
+    fine = system.sampled(duration / CYCLE_POINTS)
+    points = jax.vmap(lambda point: along(fine, point, CYCLE_POINTS // SEGMENTS))(shot.points)
+    return Cycle(points.reshape(CYCLE_POINTS, -1), *known)
 
 
 def multipliers(jacobians: Array) -> Array:
     """The eigenvalues of the product of `(p, d, d)` Jacobians, largest first."""
-    values = jnp.linalg.eigvals(functools.reduce(lambda product, j: j @ product, jacobians))
+    product = jax.lax.scan(lambda m, j: (j @ m, None), jacobians[0], jacobians[1:])[0]
+    values = jnp.linalg.eigvals(jnp.nan_to_num(product))
     values = values[jnp.argsort(-jnp.abs(values))]
     # Rounding in the product swamps a tiny multiplier, which the determinants still give.
     others = jnp.prod(values[:-1])
@@ -81,20 +148,30 @@ def multipliers(jacobians: Array) -> Array:
     return values.at[-1].set(jnp.where(swamped, smallest, values[-1]))
 
 
-def checked(orbit: Orbit, guess: Any) -> Orbit:
-    """Raise if an eager search failed, and show real multipliers as real."""
-    if not batch.is_eager():
-        return orbit
-    if not orbit.converged:
-        raise ChaosError(
-            f"Newton's method did not converge from the guess {np.squeeze(guess)}. Try a guess "
-            "closer to the orbit, or search with cx.periodic_orbits."
-        )
-    return tidied(orbit)
-
-
 def tidied(orbit: Orbit) -> Orbit:
     """A converged orbit as NumPy arrays, which stay float64 in every mode."""
     values = np.asarray(orbit.multipliers)
     duration = None if orbit.duration is None else np.asarray(orbit.duration)
-    return Orbit(np.asarray(orbit.points), values if values.imag.any() else values.real, duration)
+    real = values if values.imag.any() else values.real
+    return type(orbit)(np.asarray(orbit.points), real, duration)
+
+
+def is_prime(orbits: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Which of `(n, p, d)` orbits are no repetition of a shorter one, by their harmonics."""
+    count = orbits.shape[1]
+    # A curve's high harmonics fold back onto the others, so only its low ones are asked.
+    asked = count // 2 if count < CYCLE_POINTS else count // 10
+    sizes = np.abs(np.fft.rfft(orbits / scale, axis=1)).max(axis=2)[:, : asked + 1] / count
+    present = np.where(sizes > (1e-7 if count < CYCLE_POINTS else 1e-5), np.arange(asked + 1), 0)
+    divisor = np.gcd.reduce(present, axis=1)
+    return (np.gcd(divisor, count) if count < CYCLE_POINTS else divisor) == 1
+
+
+def _crossings(section: Section, curve: np.ndarray) -> np.ndarray:
+    following = np.roll(curve, -1, axis=0)
+    before, after = section.height(curve), section.height(following)
+    at = (before < 0) & (after >= 0)
+    if not at.any():
+        raise ChaosError("The cycle never crosses the section in its direction.")
+    share = (before[at] / (before[at] - after[at]))[:, None]
+    return section.project(curve[at] + share * (following[at] - curve[at]))

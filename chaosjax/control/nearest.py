@@ -98,6 +98,6 @@ class Coasting(Wrapper):
 def Coast(controller: Controller, steps: int) -> Controller:
     """Kick once, then run free until `steps` steps have passed. The hold still acts at every step.
 
-    This is what the paper's set as printed needs, with its depth l as `steps`.
+    This is what the paper's set as printed needs, with its `steps_to_go` as `steps`.
     """
     return inside_hold(as_controller(controller), lambda inner: Coasting(inner, steps))

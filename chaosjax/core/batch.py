@@ -16,10 +16,11 @@ import jax
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
-# Lanes in a CPU chunk: for a handful of items, for costly items, and for cheap ones.
-FEW, COSTLY, CHEAP = 16, 256, 1024
+# Lanes in a CPU chunk: for a handful of items, for costly items, for a cheap loop, and for a
+# single cheap step, which would take less time than the call.
+FEW, COSTLY, CHEAP, WIDE = 16, 256, 1024, 8192
 # Numbers in the items of a chunk, so that wide states get fewer lanes.
-_CPU_NUMBERS = 2**14
+_CPU_NUMBERS = 2**15
 _GPU_NUMBERS = 2**22
 _CPU_OPTIONS = {
     "xla_cpu_prefer_vector_width": 512,

@@ -13,7 +13,7 @@ from ..core import batch, lanes
 from ..core.checks import ChaosError, as_states, require_type
 from ..core.precision import cast
 from ..systems.actuators import Actuator, as_actuator
-from ..systems.orbit import Orbit, as_orbit
+from ..systems.orbit import Orbit, as_goal
 
 
 class Controller(eqx.Module):
@@ -41,7 +41,7 @@ class Controller(eqx.Module):
 
     def __call__(self, state: Any) -> Array:
         """u for one state `(d,)` or a batch `(n, d)`. Only a memoryless controller has this."""
-        states, single = as_states("state", state, as_orbit(self.goal).dimension)
+        states, single = as_states("state", state, as_goal(self.goal).dimension)
         if single:
             return batch.run(_control, cast(self), cast(states[0]))
         return jnp.asarray(controls(self, states))
@@ -50,7 +50,9 @@ class Controller(eqx.Module):
 def controls(controller: Controller, states: Any) -> Any:
     """A memoryless controller's u at each of `(n, d)` states."""
     shared, items = (cast(controller),), (cast(states),)
-    return batch.over_batch(_control, shared, items, batch.COSTLY, states.shape[1])
+    return batch.over_batch(
+        _control, shared, items, batch.COSTLY if controller.costly else batch.WIDE, states.shape[1]
+    )
 
 
 def _control(controller: Controller, state: Array) -> Array:
@@ -95,7 +97,7 @@ class Feedback(Controller):
     def __init__(self, function: Callable, goal: Any, actuator: Actuator | None = None) -> None:
         require_type("function", function, Callable, "a function from a state to u")
         self.function = function
-        self.goal = as_orbit(goal)
+        self.goal = as_goal(goal)
         self.actuator = as_actuator(actuator, self.goal.dimension)
 
     def step(self, memory: None, observation: Array) -> tuple[None, Array]:
@@ -109,7 +111,7 @@ class NoControl(Controller):
     actuator: Actuator
 
     def __init__(self, goal: Any, actuator: Actuator | None = None) -> None:
-        self.goal = as_orbit(goal)
+        self.goal = as_goal(goal)
         self.actuator = as_actuator(actuator, self.goal.dimension)
 
     def step(self, memory: None, observation: Array) -> tuple[None, Array]:
@@ -147,5 +149,5 @@ def as_controller(controller: Any, name: str = "controller") -> Controller:
     if not isinstance(controller, eqx.Module):
         # A plain object can change unseen, so no compiled code may be reused for it.
         methods = (lambda s: controller.init(s)), (lambda m, s: controller.step(m, s))
-    goal = as_orbit(controller.goal)
+    goal = as_goal(controller.goal)
     return _Foreign(goal, as_actuator(controller.actuator, goal.dimension), methods)

@@ -22,7 +22,7 @@ from ..core.checks import (
 )
 from ..core.precision import cast
 from ..systems.actuators import as_actuator
-from ..systems.orbit import Orbit, as_orbit, require_orbit
+from ..systems.orbit import as_goal, require_orbit
 from ..systems.system import System, as_system, require_accuracy
 from .controller import Controller, as_controller
 from .loop import Loop, roll_out
@@ -74,16 +74,14 @@ def simulate(
             the integration is inaccurate. Without it, read `held` and `inaccurate`.
     """
     system, controller = as_system(system), as_controller(controller)
-    goal = as_orbit(
-        controller.goal if goal is None else goal, None if observe else system.dimension
-    )
+    goal = as_goal(controller.goal if goal is None else goal, None if observe else system.dimension)
     starts, _ = as_states(
         "starts", starts, system.dimension or (None if observe else goal.dimension)
     )
     count, dimension = starts.shape
     observed = _observed_size(observe, dimension)
     if goal.dimension != dimension:
-        as_orbit(goal, observed)
+        as_goal(goal, observed)
     controls = as_actuator(controller.actuator, dimension).size(dimension)
     tol = per_component("tol", as_level("tol", tol), goal.dimension)
 
@@ -113,7 +111,7 @@ def simulate(
     loop = Loop(
         system,
         controller,
-        Criterion(Orbit(goal.points), tol, np.int32(dwell)),  # type: ignore[arg-type]
+        Criterion(type(goal)(goal.points), tol, np.int32(dwell)),  # type: ignore[arg-type]
         observe,
         _noise("observation_noise", observation_noise, observed, key, 0),
         _noise("process_noise", process_noise, dimension, key, 1),

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..core import lanes
-from ..systems.orbit import Orbit
+from ..systems.orbit import Cycle, Orbit
 
 
 class Criterion(NamedTuple):
@@ -36,22 +36,17 @@ class Tally(NamedTuple):
     @staticmethod
     def begin(goal: Orbit, timed: bool, dtype: jnp.dtype) -> "Tally":
         zero, costs = jnp.int32(0), jnp.zeros(1 + timed, dtype)
-        phase = zero if goal.period > 1 else None
+        phase = costs[0] if isinstance(goal, Cycle) else zero if goal.period > 1 else None
         return Tally(zero, phase, zero - 1, zero, costs, costs, costs[0])
 
     def saw(self, state: Array, step: Array, criterion: Criterion) -> "Tally":
         """Take account of the state at `step`."""
         goal, tol, dwell = criterion
 
-        def is_near(phase: Array | None) -> Array:
-            return jnp.all(jnp.abs(state - goal.point(phase)) <= tol)  # type: ignore[arg-type]
-
-        goes_on = is_near(self.phase) & (self.streak > 0)
-        phase = None if self.phase is None else goal.nearest(state, tol)
-        streak = jnp.where(goes_on, self.streak + 1, is_near(phase).astype(jnp.int32))
-        if phase is not None:
-            phase = jnp.where(goes_on, self.phase, phase) + 1  # type: ignore[arg-type]
-            phase = jnp.where(phase == goal.period, 0, phase)
+        in_turn, near, onward, anew = goal.follow(state, self.phase, tol)
+        goes_on = in_turn & (self.streak > 0)
+        streak = jnp.where(goes_on, self.streak + 1, near.astype(jnp.int32))
+        phase = None if self.phase is None else jnp.where(goes_on, onward, anew)
 
         waiting = self.captured < 0
         afresh = waiting & ~goes_on

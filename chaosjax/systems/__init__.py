@@ -1,5 +1,15 @@
 """Systems, actuators and orbits. The names here are the catalogue of ready-made systems."""
 
-from .catalogue import Henon, Logistic, Lorenz, PaperNetwork
+from .catalogue import Chua, Duffing, Henon, Ikeda, Logistic, Lorenz, PaperNetwork, Rossler, Tent
 
-__all__ = ["Henon", "Logistic", "Lorenz", "PaperNetwork"]
+__all__ = [
+    "Chua",
+    "Duffing",
+    "Henon",
+    "Ikeda",
+    "Logistic",
+    "Lorenz",
+    "PaperNetwork",
+    "Rossler",
+    "Tent",
+]

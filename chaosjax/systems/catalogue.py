@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..core.checks import as_positive
 from .flow import Flow
 from .network import Network
 from .system import Map
@@ -33,6 +34,33 @@ def Henon(a: Any = 1.4, b: Any = 0.3) -> Map:
     return Map(_henon, {"a": a, "b": b}, start=[0.1, 0.1])
 
 
+def _tent(state: Array, p: dict) -> Array:
+    return p["slope"] * jnp.minimum(state, 1 - state)
+
+
+def Tent(slope: Any = 1.99) -> Map:
+    """`x' = slope * min(x, 1 - x)`, on [0, 1]. Its Lyapunov exponent is `ln slope` (Ott, 1993).
+
+    At a slope of exactly 2, every float runs out of bits and falls to 0 within about 53 steps.
+    """
+    return Map(_tent, {"slope": slope}, start=[0.3], domain=(0, 1))
+
+
+def _ikeda(state: Array, p: dict) -> Array:
+    x, y = state
+    angle = p["phase"] - p["alpha"] / (1 + x * x + y * y)
+    cos, sin = jnp.cos(angle), jnp.sin(angle)
+    return jnp.array([p["a"] + p["b"] * (x * cos - y * sin), p["b"] * (x * sin + y * cos)])
+
+
+def Ikeda(b: Any = 0.9, phase: Any = 0.4, alpha: Any = 6.0, a: Any = 1.0) -> Map:
+    """`z' = a + b z exp(i (phase - α / (1 + |z|²)))`, for `z = x + iy`.
+
+    It is Ikeda's ring cavity (1979), in the form of Hammel, Jones and Moloney (1985).
+    """
+    return Map(_ikeda, {"b": b, "phase": phase, "alpha": alpha, "a": a}, start=[0.1, 0.1])
+
+
 def _lorenz(t: Array, state: Array, p: dict) -> Array:
     x, y, z = state
     return jnp.array([p["sigma"] * (y - x), x * (p["rho"] - z) - y, x * y - p["beta"] * z])
@@ -44,6 +72,55 @@ def Lorenz(
     """`ẋ = σ (y - x)`, `ẏ = x (ρ - z) - y`, `ż = x y - β z` (Lorenz, 1963)."""
     params = {"sigma": sigma, "rho": rho, "beta": beta}
     return Flow(_lorenz, params, dt, start=[-5.8, -8.9, 17.5], **options)
+
+
+def _rossler(t: Array, state: Array, p: dict) -> Array:
+    x, y, z = state
+    return jnp.array([-y - z, x + p["a"] * y, p["b"] + z * (x - p["c"])])
+
+
+def Rossler(a: Any = 0.2, b: Any = 0.2, c: Any = 5.7, dt: Any = 0.1, **options: Any) -> Flow:
+    """`ẋ = -y - z`, `ẏ = x + a y`, `ż = b + z (x - c)` (Rössler, 1976)."""
+    return Flow(_rossler, {"a": a, "b": b, "c": c}, dt, start=[0.0, -6.0, 0.03], **options)
+
+
+def _chua(t: Array, state: Array, p: dict) -> Array:
+    x, y, z = state
+    diode = p["m1"] * x + (p["m0"] - p["m1"]) * jnp.clip(x, -1, 1)
+    return jnp.array([p["alpha"] * (y - x - diode), x - y + z, -p["beta"] * y])
+
+
+def Chua(
+    alpha: Any = 15.6,
+    beta: Any = 28.0,
+    m0: Any = -8 / 7,
+    m1: Any = -5 / 7,
+    dt: Any = 0.1,
+    **options: Any,
+) -> Flow:
+    """Chua's circuit: `ẋ = α (y - x - h(x))`, `ẏ = x - y + z`, `ż = -β y` (Matsumoto, 1984).
+
+    The diode's h has the slope `m0` between -1 and 1, and `m1` outside.
+    """
+    params = {"alpha": alpha, "beta": beta, "m0": m0, "m1": m1}
+    return Flow(_chua, params, dt, start=[0.7, 0.0, 0.0], **options)
+
+
+def _duffing(t: Array, state: Array, p: dict) -> Array:
+    x, v = state
+    return jnp.array([v, x - x**3 - p["delta"] * v + p["gamma"] * jnp.cos(p["omega"] * t)])
+
+
+def Duffing(
+    delta: Any = 0.25, gamma: Any = 0.4, omega: Any = 1.0, dt: Any = None, **options: Any
+) -> Flow:
+    """The driven double well, `ẍ + δ ẋ - x + x³ = γ cos ωt` (Holmes, 1979). The state is (x, ẋ).
+
+    By default it is sampled once a period of the drive, which makes it a time-invariant map.
+    """
+    params = {"delta": delta, "gamma": gamma, "omega": omega}
+    dt = 2 * np.pi / as_positive("omega", omega) if dt is None else dt
+    return Flow(_duffing, params, dt, start=[0.1, 0.1], **options)
 
 
 def PaperNetwork(r: Any = 4.0, coupling: Any = 0.1) -> Network:

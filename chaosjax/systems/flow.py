@@ -104,6 +104,18 @@ class Flow(System):
         """The same flow, integrated to another tolerance."""
         return eqx.tree_at(lambda flow: flow.tolerance, self, np.asarray(tolerance, float))
 
+    def sampled(self, dt: Any) -> "Flow":
+        """The same flow, sampled at another interval."""
+        return eqx.tree_at(lambda flow: flow.dt, self, dt)
+
+    def adaptive(self) -> "Flow":
+        """The same flow, choosing its own steps: with the default solver, if its own cannot."""
+        able = isinstance(self.solver, diffrax.AbstractAdaptiveSolver)
+        settings = (self.solver if able else diffrax.Tsit5()), None
+        return eqx.tree_at(
+            lambda f: (f.solver, f.substeps), self, settings, is_leaf=lambda x: x is None
+        )
+
     def precise(self) -> "Flow":
         order: Any = self.solver.order(diffrax.ODETerm(self.field))
         return self.refined(1e-11) if self.substeps is None and order >= 5 else self
@@ -127,23 +139,24 @@ class Flow(System):
 
     @in_float64
     def audit(self, states: Numbers) -> None:
-        """Compare with a tighter integration, since chaos can amplify errors within a sample."""
-        if self.substeps is not None or not is_eager():
-            return
-        states = states[:: -(-len(states) // FEW)]
-        usual = advance_batch(self, states).state
-        tight = advance_batch(self.refined(self.tolerance / 100), states).state
-        sizes = np.abs([states, tight]).max(axis=(0, 2))
-        errors = np.abs(usual - tight).max(axis=1) / np.where(sizes > 0, sizes, 1)
-        if np.any(errors > max(self.tolerance, ACCURACY)):
-            raise ChaosError(
-                f"The integration is inaccurate: errors grow to {np.nanmax(errors):.1e} of the "
-                f"state's size within one sample of {self.dt:g}. Give the flow a shorter `dt` or "
-                "a smaller `tolerance`."
-            )
+        if self.substeps is None and is_eager():
+            audit_against(self.refined(self.tolerance / 100), self, self.tolerance, states)
 
     def __repr__(self) -> str:
         return f"Flow({describe(self.field, self.params)}, dt={self.dt})"
+
+
+def audit_against(tighter: System, system: System, tolerance: Numbers, states: Numbers) -> None:
+    """Compare with a tighter integration, since chaos can amplify errors within a sample."""
+    states = states[:: -(-len(states) // FEW)]
+    usual, tight = (advance_batch(each, states).state for each in (system, tighter))
+    sizes = np.abs([states, tight]).max(axis=(0, 2))
+    errors = np.abs(usual - tight).max(axis=1) / np.where(sizes > 0, sizes, 1)
+    if np.any(errors > max(tolerance, ACCURACY)):
+        raise ChaosError(
+            f"The integration is inaccurate: errors grow to {np.nanmax(errors):.1e} of the "
+            "state's size within one sample. Give the flow a shorter `dt` or a smaller `tolerance`."
+        )
 
 
 @differentiable

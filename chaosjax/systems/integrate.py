@@ -106,8 +106,11 @@ class Integrator:
         )
         return self.outcome(end.state, self.span, end.time >= self.span)
 
-    def attempt(self, at: Cursor, end: Array) -> Cursor:
-        """Try one step, no further than `end`, and choose the next one's size: zero to stop."""
+    def attempt(self, at: Cursor, end: Array, share: Any = None) -> Cursor:
+        """Try one step, no further than `end`, and choose the next one's size: zero to stop.
+
+        The step may use `share` of the tolerance, by default one that suits its part of `span`.
+        """
         time = at.time + at.step_size
         time = jnp.where(time < end, time, end)
         h = time - at.time
@@ -116,11 +119,12 @@ class Integrator:
         if at.probe is not None:
             probe, probe_error = self._probe(at, time)
             error = lanes.larger(probe_error, error)
-        # A step gets its share of the tolerance, less a margin for the growth of its error, which
-        # is wider the more steps there are. The floor lets it cross a jump in the field.
-        part = lanes.larger(h * (1 / self.span), 1e-3)
-        share = self.tolerance * part * lanes.clip(3 * part, 0.03, 0.5)
-        excess = lanes.stored(jnp.where(h > 0, error / share, jnp.inf))
+        if share is None:
+            # Less a margin for the growth of its error, which is wider the more steps there are.
+            # The floor lets it cross a jump in the field.
+            part = lanes.larger(h * (1 / self.span), 1e-3)
+            share = part * lanes.clip(3 * part, 0.03, 0.5)
+        excess = lanes.stored(jnp.where(h > 0, error / (self.tolerance * share), jnp.inf))
         moved: Any = jax.tree.map(
             lambda new, old: jnp.where(excess <= 1, new, old), (time, state, memory, probe), at[:4]
         )

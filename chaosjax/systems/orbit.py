@@ -48,6 +48,19 @@ class Orbit(eqx.Module):
             least = jnp.where(distance < least, distance, least)
         return phase
 
+    def follow(self, state: Array, phase: Any, tol: Array) -> tuple[Array, Array, Any, Any]:
+        """Whether the state is within `tol` of the point `phase`, and of any point.
+
+        Then the phase that is next in turn in each case. A fixed point has none.
+        """
+        in_turn = jnp.all(jnp.abs(state - self.point(phase)) <= tol)
+        if self.period == 1:
+            return in_turn, in_turn, None, None
+        nearest = self.nearest(state, tol)
+        near = jnp.all(jnp.abs(state - self.point(nearest)) <= tol)
+        following = (jnp.where(p + 1 < self.period, p + 1, 0) for p in (phase, nearest))
+        return in_turn, near, *following  # type: ignore[return-value]
+
     def __repr__(self) -> str:
         if is_traced(self):
             return f"Orbit(period={self.period})"
@@ -57,11 +70,56 @@ class Orbit(eqx.Module):
         return f"Orbit(period={self.period}, {', '.join(parts)})"
 
 
+class Cycle(Orbit):
+    """A periodic orbit of an autonomous flow, whose `period` is a time.
+
+    Its `points` are equally spaced in time, and one of its `multipliers` is 1. A state is on it
+    when within `tol` of the polygon through them, and has moved along it since the last sample.
+    """
+
+    @property
+    def period(self) -> Any:
+        return self.duration if is_traced(self.duration) else float(self.duration)
+
+    def follow(self, state: Array, phase: Any, tol: Array) -> tuple[Array, Array, Any, Any]:
+        count = len(self.points)
+        corners = self.points / tol
+        sides = jnp.roll(corners, -1, axis=0) - corners
+        duals = sides / jnp.sum(sides * sides, axis=1, keepdims=True)
+
+        def compare(index: Array, best: tuple) -> tuple:
+            offset = state / tol - lanes.take(corners, index)
+            along = lanes.clip(jnp.sum(offset * lanes.take(duals, index)), 0, 1)
+            distance = lanes.norm(offset - along * lanes.take(sides, index))
+            closer = distance < best[0]
+            return jnp.where(closer, distance, best[0]), jnp.where(closer, index + along, best[1])
+
+        init = jnp.full((), jnp.inf, state.dtype), jnp.zeros((), state.dtype)
+        distance, place = lanes.repeat(compare, init, count)
+        near = (distance <= 1) & jnp.isfinite(state.sum())
+        return near & (jnp.abs(place - phase) > 1e-6), near, place, place
+
+    def __repr__(self) -> str:
+        if is_traced(self):
+            return "Cycle(traced)"
+        return f"Cycle(period={self.period:.9g}, multipliers={_short(self.multipliers)})"
+
+
 def _short(value: Numbers) -> str:
     return np.array2string(np.asarray(value), precision=5, threshold=6, max_line_width=999)
 
 
 def as_orbit(goal: Any, dimension: int | None = None) -> Orbit:
+    """As `as_goal`, for methods that aim at the goal's points."""
+    if isinstance(goal, Cycle):
+        raise ChaosError(
+            "A flow's periodic orbit is a goal through a section, since its period is no multiple "
+            "of `dt`. Make a cx.Section, and pass cx.periodic_orbit(section, goal)."
+        )
+    return as_goal(goal, dimension)
+
+
+def as_goal(goal: Any, dimension: int | None = None) -> Orbit:
     """An `Orbit`, from one or from a plain array, `(d,)` or `(p, d)`."""
     orbit = goal
     if not isinstance(goal, Orbit):
@@ -78,6 +136,8 @@ def as_orbit(goal: Any, dimension: int | None = None) -> Orbit:
 
 def require_orbit(system: System, goal: Orbit, allowed: Numbers) -> None:
     """Raise unless each point of the goal leads to within `allowed` of the next."""
+    if isinstance(goal, Cycle):
+        return
     points = np.asarray(goal.points)
     misses = np.abs(advance_batch(system, points).state - np.roll(points, -1, axis=0))
     if not np.all(misses <= allowed):

@@ -174,7 +174,8 @@ def describe(function: Callable, params: Any) -> str:
 def advance_batch(system: System, states: Numbers, index: int = 0) -> Sample:
     """One step from each of `(n, d)` states."""
     shared = cast(system), np.int32(index)
-    return batch.over_batch(_advance, shared, (cast(states),), batch.COSTLY, states.shape[1])
+    width = batch.COSTLY if system.continuous else batch.WIDE
+    return batch.over_batch(_advance, shared, (cast(states),), width, states.shape[1])
 
 
 def _advance(system: System, index: Array, state: Array) -> Sample:

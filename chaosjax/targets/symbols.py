@@ -76,7 +76,8 @@ def targets_from_symbols(
         radius: Where the hold takes over. The default is half the way to the nearest target.
         closed: `False` gives the paper's set as printed, for use with `cx.Coast`: each word is
             continued with the goal's symbols to `depth` (the paper's l, by default k + 2), and
-            iterated from a random seed drawn with `key`.
+            iterated from a random seed drawn with `key`. After k steps such a target is only near
+            the goal, and the default radius covers that miss.
     """
     system = as_system(system)
     if system.dimension not in (None, 1) or system.continuous:
@@ -108,18 +109,18 @@ def targets_from_symbols(
     points = _backward(inverse, seeds, words, length)
     points[arrived] = np.asarray(goal.points)[(phases[arrived] - length) % goal.period, 0]
     steps = steps_to_go(successors, np.isin(numbers, arrived))
-    if radius is None:
-        gaps = np.abs(points[(steps > 0) & ~np.isnan(points), None] - np.asarray(goal.points).T)
-        radius = gaps.min(initial=inverse.high - inverse.low) / 2
-    radius = float(as_positive("radius", radius))
+    gaps = np.abs(points[(steps > 0) & ~np.isnan(points), None] - np.asarray(goal.points).T)
+    reach = gaps.min(initial=inverse.high - inverse.low) / 2
 
     if not closed:
         depth = length + 2 if depth is None else as_count("depth", depth, length, 1000)
-        seeds = np.asarray(jax.random.uniform(as_key(key), seeds.shape))
-        seeds = inverse.low + seeds * (inverse.high - inverse.low)
+        ends = np.asarray(jax.random.uniform(as_key(key), seeds.shape))
+        ends = inverse.low + ends * (inverse.high - inverse.low)
         for extra in reversed(range(depth - length)):
-            seeds = _backward(inverse, seeds, own[(phases + extra) % goal.period], 1)
-        points, steps = _backward(inverse, seeds, words, length), np.full_like(steps, depth)
+            ends = _backward(inverse, ends, own[(phases + extra) % goal.period], 1)
+        points, steps = _backward(inverse, ends, words, length), np.full_like(steps, length)
+        reach = np.fmax.reduce(1.01 * np.abs(ends - seeds), initial=reach)
+    radius = float(as_positive("radius", reach if radius is None else radius))
 
     admissible = ~np.isnan(points)
     if not admissible.any():

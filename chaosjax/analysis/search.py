@@ -1,0 +1,185 @@
+"""Search for every periodic orbit of a period."""
+
+import warnings
+from operator import itemgetter
+from typing import Any
+
+import jax
+import numpy as np
+from jax import Array
+from scipy.spatial import KDTree
+
+from ..core import batch
+from ..core.checks import as_count, as_key, as_positive, require_memory
+from ..core.precision import in_float64
+from ..rollout.free import as_starts, sample_attractor
+from ..systems.orbit import Cycle, Orbit
+from ..systems.system import System, as_system
+from . import shooting
+from .orbits import SEGMENTS, along, described, is_autonomous, is_prime, tidied
+from .shooting import Search
+
+_ROUNDS = 40
+# The search ends when this many rounds in a row find nothing new, or a third of all so far.
+_QUIET = 2
+_LAGS = 32 * SEGMENTS
+_SAME = 1e-6
+
+
+@in_float64
+def periodic_orbits(
+    system: System, period: Any, key: Array | None = None, *, guesses: int | None = None
+) -> list[Orbit]:
+    """The prime orbits of a period, each once, on and around the attractor.
+
+    Newton's method runs on batches of guesses, from close returns and from all over the
+    attractor's bounding box, until further batches find nothing new. That is no proof that none
+    is left. If 40 batches are not enough, it warns. Each orbit begins at its least first
+    component, and the list is sorted by duration, else by that point.
+
+    Args:
+        system: Any system with a `start`.
+        period: The number of points. For an autonomous flow, the longest time that a turn may
+            take: every `Cycle` up to it is sought.
+        key: Seeds the guesses.
+        guesses: How many go in a batch: by default 4,096 for a map and 512 for a flow or section.
+    """
+    system = as_system(system)
+    (start,), _ = as_starts(system, None)
+    cycles = is_autonomous(system, start)
+    period = float(as_positive("period", period)) if cycles else as_count("period", period, 1, 200)
+    count = as_count("guesses", guesses or (512 if system.continuous else 4096))
+    size = 64.0 * count * len(start) * (_LAGS if cycles else period * (len(start) + 4))
+    require_memory(f"A search with {count:,} guesses", size, "lower `guesses`")
+    system.require_time_invariance(start)
+
+    key = as_key(key)
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    cloud = np.asarray(sample_attractor(system, 4 * count, key))
+    size = np.abs(cloud).max() or 1.0
+    # An attractor that is flat in some direction, or a single point, still needs a scale there.
+    scale = np.maximum(np.ptp(cloud, axis=0), 1e-3 * np.abs(cloud).max(axis=0))
+    scale = np.where(scale > 1e-7 * size, scale, size)
+    solve, make = (
+        (shooting.for_cycle, _cycle_guesses) if cycles else (shooting.for_map, _map_guesses)
+    )
+    plant = system.adaptive() if cycles else system  # type: ignore[attr-defined]
+
+    found: list[Orbit] = []
+    seen, quiet = np.zeros((0, 4)), 0
+    for batches in range(1, _ROUNDS + 1):
+        tries = make(plant, cloud, period, scale, rng)
+        if system.continuous:
+            # A first pass at the usual accuracy leaves few orbits to integrate tightly.
+            rough, marks = _solutions(plant, solve, tries, _settings(scale, 1e-4, 12))
+            tries = _as_guesses([rough[i] for i in _unseen(marks, seen)])
+        fresh, marks = _solutions(plant.precise(), solve, tries, _settings(scale, 1e-9, 40))
+        new = [i for i in _unseen(marks, seen) if not cycles or fresh[i].period <= period]
+        found += [fresh[i] for i in new]
+        seen = np.vstack([seen, marks])
+        cloud = np.asarray(sample_attractor(system, 4 * count, jax.random.fold_in(key, batches)))
+        quiet = 0 if new else quiet + 1
+        if quiet >= max(_QUIET, batches / 3):
+            break
+    else:
+        message = f"The search may have missed orbits: it has {len(found):,}. Raise `guesses`."
+        warnings.warn(message, stacklevel=3)
+    found = [_from_least(orbit) for orbit in found]
+    return sorted(found, key=lambda o: (np.round(o.duration or 0, 7), *o.points[0]))
+
+
+def _settings(scale: np.ndarray, tolerance: float, steps: int) -> Search:
+    return Search(scale, 0.25, 1.5, np.asarray(tolerance), np.asarray(steps))
+
+
+def _orbits_from(system: System, starts: np.ndarray, count: int) -> np.ndarray:
+    return batch.over_batch(_along, (system, count), (starts,), batch.COSTLY, starts.shape[1])
+
+
+def _along(system: System, count: int, start: Array) -> Array:
+    return along(system, start, count)
+
+
+def _map_guesses(
+    system: System, cloud: np.ndarray, period: Any, scale: np.ndarray, rng: Any
+) -> np.ndarray:
+    """Close returns; other stretches of orbit, disturbed; and points at random."""
+    count = len(cloud) // 4
+    stretches = _orbits_from(system, cloud, period + 1)
+    misses = np.abs((stretches[:, -1] - cloud) / scale).max(axis=1)
+    guesses = stretches[np.argsort(misses), :-1]
+    others = guesses[rng.choice(len(cloud), count - count // 2)]
+    others += scale * rng.normal(size=others.shape) * 0.1 * rng.random((len(others), 1, 1)) ** 3
+    wild = others[: count // 8]
+    wild[:] = cloud.min(axis=0) + scale * rng.uniform(-0.2, 1.2, wild.shape)
+    guesses = np.concatenate([guesses[: count // 2], others])
+    return guesses if system.domain is None else np.clip(guesses, *system.domain)
+
+
+def _cycle_guesses(
+    flow: Any, cloud: np.ndarray, period: Any, scale: np.ndarray, rng: Any
+) -> np.ndarray:
+    """Stretches of orbit that end where they come closest to their beginning."""
+    dt = np.asarray(1.1 * period / _LAGS)
+    stretches = _orbits_from(flow.sampled(dt), cloud, _LAGS + 2)
+    misses = np.linalg.norm((stretches - cloud[:, None]) / scale, axis=2)
+    dips = (misses[:, 1:-1] < misses[:, :-2]) & (misses[:, 1:-1] <= misses[:, 2:])
+    rows, lags = np.nonzero(dips)
+    lags += 1
+    # Chance in the ranking lets the rarer orbits in, whose returns are never the closest.
+    ranks = np.argsort(misses[rows, lags] * rng.random(len(rows)) ** 2)[: len(cloud) // 4]
+    rows, spans = rows[ranks], lags[ranks] / SEGMENTS
+    points = stretches[rows[:, None], np.rint(spans[:, None] * np.arange(SEGMENTS)).astype(int)]
+    return np.dstack([points, np.repeat(dt * spans[:, None], SEGMENTS, axis=1)])
+
+
+def _solutions(
+    system: System, solve: Any, guesses: np.ndarray, search: Search
+) -> tuple[list[Orbit], np.ndarray]:
+    """The distinct prime orbits that the guesses lead to, and their fingerprints."""
+    scale, size = search.scale, len(search.scale) ** 2
+    if not len(guesses):
+        return [], np.zeros((0, 4))
+    shots = batch.over_batch(solve, (system, search), (guesses,), batch.FEW, size)
+    good = shots.converged
+    if system.domain is not None:
+        inside = np.abs(shots.points - np.clip(shots.points, *system.domain)) <= 1e-9 * scale
+        good = good & inside.all(axis=(1, 2))
+    if not good.any():
+        return [], np.zeros((0, 4))
+    items = tuple(leaf[good] for leaf in shots)
+    orbits = batch.over_batch(_described, (system, solve), items, batch.FEW, size)
+    kept = np.flatnonzero(is_prime(orbits.points, scale))
+    marks = _fingerprints(orbits.points[kept], scale)
+    _, firsts = np.unique(np.round(marks / _SAME), axis=0, return_index=True)
+    return [tidied(jax.tree.map(itemgetter(i), orbits)) for i in kept[firsts]], marks[firsts]
+
+
+def _as_guesses(orbits: list[Orbit]) -> np.ndarray:
+    if not (orbits and isinstance(orbits[0], Cycle)):
+        return np.array([orbit.points for orbit in orbits])
+    every = len(orbits[0].points) // SEGMENTS
+    return np.array(
+        [np.insert(o.points[::every], o.dimension, o.period / SEGMENTS, axis=1) for o in orbits]
+    )
+
+
+def _described(system: System, solve: Any, *shot: Array) -> Orbit:
+    return described(system, solve, shooting.Shot(*shot))
+
+
+def _fingerprints(orbits: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """Four averages over each of `(n, p, d)` orbits, which do not depend on where it begins."""
+    waves = np.random.default_rng(0).normal(0, 6, (len(scale) + 1, 4))
+    return np.cos((orbits / scale) @ waves[1:] + waves[0]).mean(axis=1)
+
+
+def _unseen(marks: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """The indices of the fingerprints that match no earlier one."""
+    pairs = KDTree(np.vstack([seen, marks])).query_pairs(_SAME, output_type="ndarray")
+    return np.setdiff1d(np.arange(len(marks)), pairs[:, 1] - len(seen))
+
+
+def _from_least(orbit: Orbit) -> Orbit:
+    points = np.roll(orbit.points, -np.argmin(orbit.points[:, 0]), axis=0)
+    return type(orbit)(points, orbit.multipliers, orbit.duration)
