@@ -4,9 +4,13 @@ from . import plot, systems
 from .analysis.lyapunov import lyapunov
 from .analysis.orbits import fixed_point, periodic_orbit
 from .analysis.search import periodic_orbits
+from .control.classical import LQR, OGY
+from .control.delayed import Pyragas
+from .control.design import design
 from .control.hold import Hold
 from .control.learn import learn
 from .control.nearest import Coast, Nearest
+from .control.targeting import Shooting
 from .core.checks import ChaosError
 from .regression.forest import Forest
 from .regression.gp import GP
@@ -30,6 +34,8 @@ __version__ = "0.1.0"
 
 __all__ = [
     "GP",
+    "LQR",
+    "OGY",
     "ChaosError",
     "Coast",
     "Controller",
@@ -46,12 +52,15 @@ __all__ = [
     "Network",
     "NoControl",
     "Orbit",
+    "Pyragas",
     "Regressor",
     "Result",
     "Section",
+    "Shooting",
     "System",
     "Table",
     "TargetSet",
+    "design",
     "fixed_point",
     "learn",
     "lyapunov",

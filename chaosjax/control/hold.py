@@ -1,64 +1,59 @@
 """The hold: exact local control near the goal, wrapped around any controller that gets there."""
 
-import abc
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import ChaosError, Numbers, as_level, per_component
+from ..core.checks import ChaosError, as_level, per_component
 from ..rollout.controller import Controller, NoControl, Wrapper, as_controller
 from ..systems.actuators import Actuator, Kick
-from ..systems.orbit import Orbit
-
-
-class LocalLaw(eqx.Module):
-    """A control law for the neighbourhood of a goal."""
-
-    @abc.abstractmethod
-    def __call__(self, state: Array, goal: Orbit, actuator: Actuator) -> tuple[Array, Array]:
-        """Whether the state is in the law's region, and u before it is clipped."""
-
-
-class Snap(LocalLaw):
-    """`u = goal - s` within `radius` of the goal's nearest point."""
-
-    radius: Numbers
-
-    def __call__(self, state: Array, goal: Orbit, actuator: Any) -> tuple[Array, Array]:
-        offset = goal.point(goal.nearest(state, self.radius)) - state
-        return jnp.all(jnp.abs(offset) <= self.radius), actuator.select(offset)
-
-    def __repr__(self) -> str:
-        return f"radius={self.radius}"
+from ..systems.orbit import as_orbit
+from ..systems.system import System
+from .laws import LocalLaw, Snap
+from .linearise import linearise
+from .region import widest
 
 
 class Hold(Wrapper):
     """Acts by a local law near the goal, and leaves every other state to `inner`.
 
-    The attributes of `inner`, such as a learned controller's `error`, can be read from here.
+    The attributes of `inner`, such as a learned controller's `error`, can be read from here. Give
+    it either a `radius` or a `system`.
 
     Args:
         inner: Any controller. With `cx.NoControl(goal)` the hold acts alone.
         radius: Kick straight to the goal from within this distance.
+        system: Use linear feedback for this model, with any actuator, in a region in which a test
+            shows that it holds under the bound. An orbit that it cannot stabilise raises.
     """
 
     law: LocalLaw
 
     def __init__(
-        self, inner: Controller, radius: Any = None, *, law: LocalLaw | None = None
+        self,
+        inner: Controller,
+        radius: Any = None,
+        *,
+        system: System | None = None,
+        law: LocalLaw | None = None,
     ) -> None:
-        self.inner = as_controller(inner, "inner")
-        if law is None:
-            require_kick(self.inner.actuator, "A hold with a `radius`")
+        self.inner = inner = as_controller(inner, "inner")
+        if (radius is not None) + (system is not None) + (law is not None) != 1:
+            raise ChaosError("A hold needs either a `radius` or a `system`.")
+        if law is not None:
+            self.law = law
+        elif system is not None:
+            with jax.enable_x64(True):
+                self.law = widest(linearise(system, inner.goal, inner.actuator))
+        else:
+            require_kick(inner.actuator, "A hold with a `radius`")
             radius = as_level("radius", radius)
-            per_component("radius", radius, self.inner.goal.dimension)
-            law = Snap(radius)
-        self.law = law
+            per_component("radius", radius, as_orbit(inner.goal).dimension)
+            self.law = Snap(radius)
 
     def init(self, observation: Array) -> Any:
         return self.inner.init(observation)

@@ -43,11 +43,21 @@ def run(function: Callable, *shared: Any) -> Any:
     return _compiled(function, static, False, is_eager())(arrays, ())
 
 
-def over_batch(function: Callable, shared: tuple, items: tuple, lanes: int, size: int) -> Any:
+def bind(function: Callable, *shared: Any) -> Callable:
+    """`function(*shared, *arguments)` for eager calls, with `shared` put on the device once."""
+    arrays, static = _partition(shared)
+    compiled, arrays = _compiled(function, static, False, True), jax.device_put(arrays)
+    return lambda *arguments: compiled(arrays, arguments)
+
+
+def over_batch(
+    function: Callable, shared: tuple, items: tuple, lanes: int, size: int, fixed: bool = False
+) -> Any:
     """`function(*shared, *item)` for every item: NumPy arrays if eager, else tracers.
 
     `items` are arrays with the batch first. `lanes` is the preferred width of a chunk, and `size`
-    the count of numbers that one lane works on.
+    the count of numbers that one lane works on. A handful of items gets a narrow chunk, unless the
+    width is `fixed`, which saves compiling that too.
     """
     arrays, static = _partition(shared)
     compiled = _compiled(function, static, True, is_eager())
@@ -55,7 +65,7 @@ def over_batch(function: Callable, shared: tuple, items: tuple, lanes: int, size
         return compiled(arrays, items)
 
     count = len(items[0])
-    width = _width(count, lanes, size)
+    width = _width(max(count, lanes) if fixed else count, lanes, size)
     arrays = jax.device_put(arrays)
     items = tuple(np.asarray(item) for item in items)
 
@@ -120,7 +130,7 @@ def _compiled(function: Callable, static: Any, batched: bool, eager: bool) -> An
         supply = iter(arrays)
         shared = structure.unflatten(next(supply) if leaf is None else leaf for leaf in others)
         one = functools.partial(function, *shared)
-        return jax.vmap(one)(*items) if batched else one()
+        return jax.vmap(one)(*items) if batched else one(*items)
 
     # Only an outermost `jit` takes options.
     return jax.jit(flat, compiler_options=_CPU_OPTIONS if eager and _on_cpu() else None)

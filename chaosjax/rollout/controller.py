@@ -1,6 +1,7 @@
 """The controller interface, and the two simplest controllers."""
 
 import abc
+import weakref
 from collections.abc import Callable
 from typing import Any
 
@@ -42,9 +43,23 @@ class Controller(eqx.Module):
     def __call__(self, state: Any) -> Array:
         """u for one state `(d,)` or a batch `(n, d)`. Only a memoryless controller has this."""
         states, single = as_states("state", state, as_goal(self.goal).dimension)
+        if single and batch.is_eager():
+            return _bound(self)(states[0])
         if single:
             return batch.run(_control, cast(self), cast(states[0]))
         return jnp.asarray(controls(self, states))
+
+
+_BOUND: dict[tuple[int, bool], Callable] = {}
+
+
+def _bound(controller: Controller) -> Callable:
+    """One state's u, prepared once for each controller, since a live experiment waits for it."""
+    key = id(controller), jax.config.read("jax_enable_x64")
+    if key not in _BOUND:
+        _BOUND[key] = batch.bind(_control, cast(controller))
+        weakref.finalize(controller, _BOUND.pop, key)
+    return _BOUND[key]
 
 
 def controls(controller: Controller, states: Any) -> Any:

@@ -159,3 +159,25 @@ def as_actuator(actuator: Any, dimension: int) -> Actuator:
     require_type("actuator", actuator, Actuator, "an actuator, such as cx.Kick(0.01)")
     actuator.limits(dimension)
     return actuator
+
+
+def spanning(actuator: Actuator, dimension: int, count: int, who: str) -> np.ndarray:
+    """About `count` controls that span the bound, smallest first, and evenly spaced if m is 1.
+
+    For more components they lie on lines from zero to the corners, since along some such line lies
+    the control that moves any one unstable coordinate the furthest.
+    """
+    limits = actuator.limits(dimension)
+    if not np.isfinite(limits).all():
+        raise ChaosError(f"{who} needs an actuator with a bound, but got {actuator!r}.")
+    pairs = count // 2
+    lines = min(2 ** (len(limits) - 1), pairs)
+    if lines == 2 ** (len(limits) - 1):
+        signs = 1 - 2 * (np.arange(lines)[:, None] >> np.arange(len(limits)) & 1)
+    else:
+        signs = np.random.default_rng(0).choice([-1, 1], (lines, len(limits)))
+    numbers = np.arange(pairs)[::-1]
+    half = signs[numbers % lines] * (1 - numbers // lines / -(-pairs // lines))[:, None]
+    return limits * np.vstack(
+        [np.zeros(len(limits)), np.stack([half, -half], 1).reshape(2 * pairs, -1)]
+    )

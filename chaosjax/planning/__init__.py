@@ -1,0 +1,1 @@
+"""Least-time policies, by dynamic programming on a partition of the state space."""
