@@ -70,5 +70,5 @@ def show(rows, title=None):
 
     table = Table(*rows[0], title=title)
     for row in rows:
-        table.add_row(*map(cell, row.values()))
+        table.add_row(*(cell(row.get(name)) for name in rows[0]))
     Console(width=170).print(table)

@@ -130,7 +130,7 @@ def described(system: Any, solve: Any, shot: Shot) -> Orbit:
     known = multipliers(shot.jacobians), duration, shot.converged
     if solve is not shooting.for_cycle:
         return Orbit(shot.points, *known)
-    fine = system.sampled(duration / CYCLE_POINTS)
+    fine = system.sampled(shot.elapsed.sum() / CYCLE_POINTS)
     points = jax.vmap(lambda point: along(fine, point, CYCLE_POINTS // SEGMENTS))(shot.points)
     return Cycle(points.reshape(CYCLE_POINTS, -1), *known)
 

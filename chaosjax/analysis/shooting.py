@@ -130,7 +130,8 @@ def _closing(jacobians: Array, misses: Array, anchor: Array | None) -> Array:
         return ((jacobian[:, :, None] * matrix).sum(1), (jacobian * shift).sum(1) + miss), carry
 
     init = jnp.eye(size), jnp.zeros(size)
-    (matrix, shift), (matrices, shifts) = lax.scan(compose, init, (jacobians, misses))
+    scanned: Any = lax.scan(compose, init, (jacobians, misses))
+    (matrix, shift), (matrices, shifts) = scanned
     matrix = jnp.eye(size) - matrix
     if anchor is not None:
         matrix, shift = matrix.at[-1].set(anchor), shift.at[-1].set(0)

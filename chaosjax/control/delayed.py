@@ -94,5 +94,5 @@ def _as_gain(gain: Any, actuator: Any, dimension: int) -> Numbers:
     if not isinstance(actuator, Knob) and gain.shape in ((), (size,)):
         return gain.reshape(-1, 1) * actuator.select(np.eye(dimension)).T
     raise ChaosError(
-        f"`gain` must have shape ({size}, {dimension}) for {actuator!r}, but has shape {gain.shape}."
+        f"For {actuator!r}, `gain` must have shape ({size}, {dimension}), but has {gain.shape}."
     )

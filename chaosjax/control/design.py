@@ -1,6 +1,6 @@
 """`design`: a controller that captures in close to the least time that its bound allows."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -25,6 +25,7 @@ from ..planning.values import LOST
 from ..regression.cells import Cells
 from ..rollout.controller import Controller
 from ..rollout.free import sample_attractor
+from ..rollout.result import Result
 from ..rollout.simulate import simulate
 from ..systems.actuators import Actuator, Kick, as_actuator, spanning
 from ..systems.orbit import Orbit, as_orbit
@@ -96,7 +97,7 @@ def design(
         goal: An `Orbit`, or its points.
         actuator: One with a bound. From recordings, it must be a `Kick`.
         tol: The distance from the goal that counts as capture. The default is the bound of a
-            kick on every component, and else how far the actuator can move the state.
+            kick on every component, and else about the size of the hold's region.
         observation_noise, process_noise: The standard deviations to plan for. By default they
             are zero for a model, and estimated for recordings.
         key: Seeds the planner's samples.
@@ -106,65 +107,83 @@ def design(
     goal = as_orbit(goal, source.dimension if isinstance(source, System) else None)
     size = goal.dimension
     actuator = as_actuator(actuator, size)
-    controls = spanning(
-        actuator, size, 1 + max(8, min(2 ** (actuator.size(size) + 1), 32)), "design"
-    )
+    controls = spanning(actuator, size, 3, "design")
     if not controls.any():
         raise ChaosError(f"The bound of {actuator!r} is zero.")
-    given = [
-        None
-        if level is None
-        else per_component(name, as_level(name, level, zero=name != "tol"), size)
-        for name, level in zip(
-            ("tol", "observation_noise", "process_noise"),
-            (tol, observation_noise, process_noise),
-            strict=True,
-        )
-    ]
+    tol = None if tol is None else per_component("tol", as_level("tol", tol), size)
+    stated = {"observation_noise": observation_noise, "process_noise": process_noise}
+    stated = {
+        name: per_component(name, as_level(name, level, zero=True), size)
+        for name, level in stated.items()
+        if level is not None
+    }
 
     if isinstance(source, System):
-        goal, model, judge = exact(source, goal), source, source
-        cloud = np.asarray(sample_attractor(source, _CLOUD, key))
-        images, noise, remedy = advance_batch(source, cloud).state, np.zeros((2, size)), ""
+        goal = exact(source, goal)
+        known = _from_model(source, key)
     else:
-        recordings = as_recordings("source", source, size)
-        cloud, images = (
-            np.concatenate([r[part] for r in recordings]) for part in (np.s_[:-1], np.s_[1:])
-        )
-        fitted = estimate(recordings, goal, _kick_sizes(actuator, cloud), rng)
-        model, judge, noise = (
-            fitted.model,
-            fitted.other,
-            np.array([fitted.observation_noise, fitted.process_noise]),
-        )
-        remedy = (
-            f" The recording predicts a step to within {_shown(fitted.error)}, and comes within "
-            f"{fitted.gap:.2g} of the goal: more or cleaner data would help."
-        )
-    noise = np.array(
-        [
-            level if level is not None else default
-            for level, default in zip(given[1:], noise, strict=True)
-        ]
-    )
-
-    stride = _stride(cloud, images)
-    law, natural = _hold(model, goal, actuator, stride)
-    tol = natural if given[0] is None else given[0]
-    box = _box(np.vstack([cloud, goal.points]), natural)
+        known = _from_recordings(as_recordings("source", source, size), goal, actuator, rng)
+    noise = known.noise | stated
+    stride = _stride(known.states, known.images)
+    law, natural = _hold(known.model, goal, actuator, stride)
+    box = _box(np.vstack([known.states, goal.points]), natural)
+    aim = natural if tol is None else tol
     task = Task(
-        model, Orbit(goal.points), actuator, law, tol, controls, stride, box, 0 * stride, *noise
+        known.model,
+        Orbit(goal.points),
+        actuator,
+        law,
+        aim,
+        controls,
+        stride,
+        box,
+        0 * stride,
+        **noise,
     )
-    plan, mean = search(task, cloud, rng)
-    arrays = map(jnp.asarray, (plan.choices, controls, plan.steps))
-    controller = Hold(Planned(goal, actuator, plan.cells, *arrays, tol, *noise), law=law)
+    plan, mean = search(task, known.states, rng)
+    tables = {name: jnp.asarray(getattr(plan, name)) for name in ("choices", "controls", "steps")}
+    controller = Hold(Planned(goal, actuator, plan.cells, tol=aim, **tables, **noise), law=law)
 
     # Noise keeps the state moving about the goal, which is no failure unless the user says so.
-    loose = np.maximum(2 * tol, 30 * noise.sum(axis=0)) if given[0] is None else tol
-    _require_success(
-        judge, controller, cloud[rng.integers(len(cloud), size=_CHECKED)], mean, loose, remedy, key
-    )
+    tol = np.maximum(2 * aim, 30 * sum(noise.values())) if tol is None else tol
+    starts = known.states[rng.integers(len(known.states), size=_CHECKED)]
+    options = {"steps": int(min(200 + 15 * mean, 20_000)), "tol": tol, "key": key, **noise}
+    result = simulate(known.judge, controller, starts, check=False, **options)
+    if np.mean(result.held) < _LEAST_HELD:
+        raise ChaosError(
+            f"The design would hold only {np.mean(result.held):.1%} of starts. "
+            f"{_cause(result, controller, starts, options['steps'], mean)}{known.remedy}"
+        )
     return controller
+
+
+class _Knowledge(NamedTuple):
+    """A model to plan on, one to check on, states on the attractor, and where they lead."""
+
+    model: System
+    judge: System
+    states: np.ndarray
+    images: Numbers
+    noise: dict[str, np.ndarray]
+    remedy: str = ""
+
+
+def _from_model(system: System, key: Array) -> _Knowledge:
+    states = np.asarray(sample_attractor(system, _CLOUD, key))
+    noise = dict.fromkeys(["observation_noise", "process_noise"], np.zeros(states.shape[1]))
+    return _Knowledge(system, system, states, advance_batch(system, states).state, noise)
+
+
+def _from_recordings(recordings: list, goal: Orbit, actuator: Actuator, rng: Any) -> _Knowledge:
+    states = np.concatenate([recording[:-1] for recording in recordings])
+    images = np.concatenate([recording[1:] for recording in recordings])
+    fit = estimate(states, images, goal, _kick_sizes(actuator, states), rng)
+    noise = {"observation_noise": fit.observation_noise, "process_noise": fit.process_noise}
+    remedy = (
+        f" The recording predicts a step to within {_shown(fit.error)}, and comes within "
+        f"{fit.gap:.2g} of the goal: more or cleaner data would help."
+    )
+    return _Knowledge(fit.model, fit.other, states, images, noise, remedy)
 
 
 def _kick_sizes(actuator: Any, cloud: np.ndarray) -> np.ndarray:
@@ -198,7 +217,7 @@ def _hold(
         return Snap(limits), limits
     linear = linearise(model, goal, actuator)
     law = verified(linear, *linear.regulator(10 * np.eye(goal.dimension)))
-    return law, limits if direct else linear.scale
+    return law, limits if direct else np.minimum(linear.scale, 4 * law.widths)
 
 
 def _box(states: np.ndarray, least: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -206,42 +225,24 @@ def _box(states: np.ndarray, least: np.ndarray) -> tuple[np.ndarray, np.ndarray]
     return states.min(axis=0) - margin, states.max(axis=0) + margin
 
 
-def _require_success(
-    system: System,
-    controller: Any,
-    starts: np.ndarray,
-    mean: float,
-    tol: np.ndarray,
-    remedy: str,
-    key: Array,
-) -> None:
-    steps = int(min(200 + 15 * mean, 20_000))
-    noise = {name: getattr(controller, name) for name in ("observation_noise", "process_noise")}
-    result = simulate(
-        system, controller, starts, steps=steps, tol=tol, key=key, check=False, **noise
-    )
-    held, captured, escaped = (
-        np.mean(x) for x in (result.held, ~np.isnan(result.capture_time), result.escaped)
-    )
-    if held >= _LEAST_HELD:
-        return
-    limits = controller.actuator.limits(len(tol))
-    if escaped > (1 - held) / 2:
-        cause = f"{escaped:.1%} are thrown off the attractor: lower the noise, or change the bound."
-    elif np.any(result.losses) or (
-        any(level.any() for level in noise.values()) and mean < steps / 20
-    ):
-        cause = (
-            f"Noise of {_shown(sum(noise.values()))} knocks the state out of a hold with a bound of "
-            f"{_shown(limits)}: raise the bound, or `tol`."
+def _cause(result: Result, controller: Any, starts: np.ndarray, steps: int, mean: float) -> str:
+    bound = _shown(controller.actuator.limits(starts.shape[1]))
+    noise = np.hypot(controller.observation_noise, controller.process_noise)
+    if np.mean(result.escaped) > np.mean(~result.held) / 2:
+        return (
+            f"Under noise of {_shown(noise)} and a bound of {bound}, "
+            f"{np.mean(result.escaped):.1%} are thrown off the attractor."
         )
-    else:
-        nearest = np.abs(starts[:, None] - controller.goal.points).max(axis=2).min()
-        cause = (
-            f"Only {captured:.1%} reach the goal in {steps:,} steps, and the attractor comes within "
-            f"{nearest:.2g} of it: the bound of {_shown(limits)} is too small, so raise it."
+    if noise.any() and (np.any(result.losses) or mean < steps / 20):
+        return (
+            f"Noise of {_shown(noise)} knocks the state out of a hold with a bound of {bound}: "
+            "raise the bound to about ten times the noise, or raise `tol`."
         )
-    raise ChaosError(f"The design would hold only {held:.1%} of starts. {cause}{remedy}")
+    nearest = min(np.abs(starts - point).max(axis=1).min() for point in controller.goal.points)
+    return (
+        f"The rest do not reach the goal in {steps:,} steps. The attractor comes within "
+        f"{nearest:.2g} of it, and the bound of {bound} is too small: raise it."
+    )
 
 
 def _shown(levels: np.ndarray) -> str:

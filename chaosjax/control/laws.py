@@ -5,6 +5,7 @@ from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..core import lanes
@@ -46,6 +47,11 @@ class Linear(LocalLaw):
     gains: Numbers
     shapes: Numbers
     saturates: bool = eqx.field(static=True, default=True)
+
+    @property
+    def widths(self) -> np.ndarray:
+        """How far the region reaches from the goal along each component."""
+        return np.sqrt(np.einsum("pdd->pd", np.linalg.inv(self.shapes)).max(axis=0))
 
     def level(self, state: Array, goal: Orbit) -> tuple[Array, Array]:
         """The least `eᵀPe`, and the u that goes with it."""

@@ -11,7 +11,7 @@ from .laws import Linear
 from .linearise import Linearised
 
 # Radii to try, in units of the radius at which u first meets its bound.
-_RADII = 2.0 ** np.arange(-14, 12, 1 / 8).reshape(-1, 8)
+_RADII = 2.0 ** np.arange(-20, 12, 1 / 8).reshape(-1, 8)
 _DIRECTIONS = 128
 _MARGIN = 0.95
 # Costs of the state for an LQR, against a cost of 1 for the control.
@@ -19,9 +19,12 @@ _STATE_COSTS = (10.0, 1.0, 0.1, 0.01)
 
 
 def widest(model: Linearised) -> Linear:
-    """Of several LQRs, the law with the largest region, unless a brisker one's is nearly as large."""
+    """Of several LQRs, that with the largest region, or a brisker one with nearly as large."""
     identity = np.eye(model.goal.dimension)
-    laws = [verified(model, *model.regulator(cost * identity)) for cost in _STATE_COSTS]
+    tried = (_tested(model, *model.regulator(cost * identity)) for cost in _STATE_COSTS)
+    laws = [law for law in tried if law is not None]
+    if not laws:
+        raise model.unstabilisable()
     volumes = np.array([np.mean(-np.linalg.slogdet(law.shapes)[1] / 2) for law in laws])
     return laws[np.argmax(volumes > volumes.max() - 0.2)]
 
@@ -34,6 +37,15 @@ def verified(
     From states all over that ellipsoid and all smaller ones, one true step under the clipped
     control must lead into a smaller one. So the state stays in the region, and converges.
     """
+    law = _tested(model, gains, costs, saturates)
+    if law is None:
+        raise model.unstabilisable()
+    return law
+
+
+def _tested(
+    model: Linearised, gains: np.ndarray, costs: np.ndarray, saturates: bool = True
+) -> Linear | None:
     inverses = np.linalg.inv(costs)
     spreads = inverses @ gains.mT
     peak = np.einsum("pmd,pdm->pm", gains, spreads).max()
@@ -53,7 +65,7 @@ def verified(
         if model.system.domain is not None:
             states = np.clip(states, *model.system.domain)
         shared = (
-            model.system,
+            model.system.precise(),
             model.goal,
             model.actuator,
             model.law(gains, costs / (2 * radii[-1]) ** 2, saturates),
@@ -72,10 +84,10 @@ def verified(
                 break
         elif radii[0] > unit:
             break
-    widths = radius * model.scale * np.sqrt(np.einsum("pdd->pd", inverses))
-    if not widths.max() > 1e-10 * np.abs(model.goal.points).max():
-        raise model.unstabilisable()
-    return model.law(gains, costs / (_MARGIN * radius) ** 2, saturates)
+    if not radius:
+        return None
+    law = model.law(gains, costs / (_MARGIN * radius) ** 2, saturates)
+    return law if law.widths.max() > 1e-10 * np.abs(model.goal.points).max() else None
 
 
 def _shrinks(system: System, goal: Orbit, actuator: Actuator, law: Linear, state: Array) -> Array:

@@ -29,7 +29,7 @@ def wander(task: Task, starts: np.ndarray, moves: int, rng: Generator) -> tuple[
 def towards(
     points: np.ndarray, cloud: np.ndarray, least: np.ndarray, count: int, rng: Generator
 ) -> np.ndarray:
-    """States between the goal's points and the nearest tenth of the attractor, which may avoid them.
+    """States between the goal and the nearest tenth of the attractor, which may keep away from it.
 
     Their distances are spread evenly on a logarithmic scale, down to `least`.
     """
@@ -40,6 +40,15 @@ def towards(
     lengths = np.abs(offsets / least).max(axis=1, keepdims=True)
     shrunk = offsets / np.maximum(lengths, 1) ** rng.random((count, 1))
     return points[phases] + shrunk + least * rng.uniform(-1, 1, offsets.shape)
+
+
+def enough_controls(task: Task) -> int:
+    """How many controls it takes for a few of them to hit the hold's region from the goal."""
+    fine = task.with_controls(257).controls
+    states = np.resize(task.goal.points, (len(fine), task.goal.dimension))
+    hits = task.move(states, fine, (np.zeros(len(fine), np.int32),)).arrived
+    least = max(8, 2 ** min(fine.shape[1] + 1, 5))
+    return 1 + least * int(np.clip(1.6 / max(hits.mean(), 1e-3) / least, 1, 32 / least))
 
 
 def gauge(task: Task, cloud: np.ndarray, rng: Generator) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from .sampling import WALKERS, gauge, towards, wander
+from .sampling import WALKERS, enough_controls, gauge, towards, wander
 from .task import Task
 from .values import Plan, solve
 
@@ -28,6 +28,7 @@ class Trial(NamedTuple):
 
 def search(task: Task, cloud: np.ndarray, rng: Generator) -> tuple[Plan, float]:
     """The best plan for starts like those of `cloud`, and its mean steps to the hold."""
+    task = task.with_controls(enough_controls(task))
     reach = gauge(task, cloud, rng)
     walkers = cloud[rng.integers(len(cloud), size=WALKERS)]
     path, risky = wander(task, walkers, 32, rng)
@@ -39,6 +40,8 @@ def search(task: Task, cloud: np.ndarray, rng: Generator) -> tuple[Plan, float]:
     best: Any = None
     gain = np.inf
     for depth, worthwhile in _ROUNDS:
+        # A flow's steps cost far more than a map's, so a round must promise more.
+        worthwhile = max(worthwhile, 0.01 * task.system.continuous)
         if gain < worthwhile or (best and best[0].coarseness < _FINE):
             break
         total = _PER_CELL << depth
@@ -58,7 +61,8 @@ def search(task: Task, cloud: np.ndarray, rng: Generator) -> tuple[Plan, float]:
 
 
 def _trial(task: Task, plan: Plan, starts: np.ndarray, rng: Generator) -> Trial:
-    states, visited, steps, arrived, lost, work = starts, [], 0.0, 0, 0, 0
+    visited: list[np.ndarray] = []
+    states, steps, arrived, lost, work = starts, 0.0, 0, 0, 0
     while len(states) and len(visited) < _TRIAL_MOVES and work < _TRIAL_WORK:
         visited.append(states)
         u = task.controls[plan.choices[plan.cells.locate(states)]]

@@ -29,14 +29,14 @@ class Surrogate(System):
     Member 0 is the best fit, and the others are drawn from its posterior.
     """
 
+    params: None
+    start: None
+    domain: None
     cells: Cells
+    degree: int
     centres: Numbers
     rates: Numbers  # One over the units in which each cell's polynomial takes its offsets.
     coefficients: Numbers
-    degree: int
-    params: None = None
-    start: None = None
-    domain: tuple[Numbers, Numbers] | None = None
 
     def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:
         cell = self.cells(state)
@@ -68,11 +68,10 @@ class Estimate(NamedTuple):
 
 
 def estimate(
-    recordings: list[np.ndarray], goal: Orbit, reach: np.ndarray, rng: Generator
+    states: np.ndarray, images: np.ndarray, goal: Orbit, reach: np.ndarray, rng: Generator
 ) -> Estimate:
-    """Fit the recordings, for displacements of up to `reach` from them."""
-    pairs = np.concatenate([np.hstack([part[:-1], part[1:]]) for part in recordings])
-    states, images = np.split(np.unique(pairs, axis=0), 2, axis=1)
+    """Fit the steps from `states` to `images`, for displacements of up to `reach` from them."""
+    states, images = np.split(np.unique(np.hstack([states, images]), axis=0), 2, axis=1)
     points, scale = np.asarray(goal.points), scale_of(states)
     x, y, unit = states / scale, images / scale, reach / scale
     tree = KDTree(x)
@@ -103,10 +102,13 @@ def estimate(
         draws[:, 0] = 0
         coefficients = ((fits.coefficients[:, None] + draws) * scale).reshape(-1, len(scale))
         rates = 1 / (fits.radii[:, None] * scale)
-        return Surrogate(partition, *map(jnp.asarray, (centres, rates, coefficients)), degree)
+        return Surrogate(
+            None, None, None, partition, degree, *map(jnp.asarray, (centres, rates, coefficients))
+        )
 
     error = 1.4826 * np.median(np.abs(closest.held_out), axis=0) * scale
-    return Estimate(drawn(), drawn(), error, *np.sqrt(variances).reshape(2, -1) * scale, gap)
+    observation, process = np.sqrt(variances).reshape(2, -1) * scale
+    return Estimate(drawn(), drawn(), error, observation, process, gap)
 
 
 def _best_setting(

@@ -1,5 +1,6 @@
 """What a plan is for, and the one compiled step that all of the planning runs through."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ from jax import Array
 from ..core import batch, lanes
 from ..core.checks import Numbers
 from ..rollout.noise import displaced
-from ..systems.actuators import Actuator
+from ..systems.actuators import Actuator, spanning
 from ..systems.orbit import Orbit
 from ..systems.system import System
 
@@ -67,13 +68,19 @@ class Task(eqx.Module):
         )
 
     def move(self, seen: np.ndarray, u: np.ndarray, luck: tuple[np.ndarray, ...]) -> Move:
-        """From each of `(n, d)` observed states to the next one observed, under `(n, m)` controls."""
+        """From `(n, d)` observed states to the next ones observed, under `(n, m)` controls."""
         width = 2 * batch.COSTLY if self.system.continuous else batch.WIDE // 2
-        return batch.over_batch(_move, (self,), (seen, u, *luck), width, seen.shape[1], fixed=True)
+        shared = (dataclasses.replace(self, controls=self.controls[0]),)  # Whatever their count.
+        return batch.over_batch(_move, shared, (seen, u, *luck), width, seen.shape[1], fixed=True)
+
+    def with_controls(self, count: int) -> "Task":
+        """The same task, with about this many controls to choose from."""
+        controls = spanning(self.actuator, self.goal.dimension, count, "design")
+        return dataclasses.replace(self, controls=controls)
 
     def looking(self, moves: int) -> "Task":
         """The same task, with a lookout of this many moves."""
-        return eqx.tree_at(lambda task: task.lookout, self, moves * self.stride)
+        return dataclasses.replace(self, lookout=moves * self.stride)
 
     def is_inside(self, state: Array) -> Array:
         return jnp.all((state >= self.box[0]) & (state <= self.box[1]))

@@ -26,6 +26,7 @@ class Plan(NamedTuple):
     """For each cell, the number of its control and its expected steps to go."""
 
     cells: Cells
+    controls: np.ndarray
     choices: np.ndarray
     steps: np.ndarray
     coarseness: float  # The median cell's size, as a share of a control's reach.
@@ -50,7 +51,7 @@ def solve(task: Task, samples: np.ndarray, reach: np.ndarray, count: int, rng: G
         doubts[number] = (doubt * ~move.arrived).reshape(-1, count).mean(axis=0) * task.stride
     choices, steps = batch.run(_iterated, jnp.asarray(targets), costs, doubts)
     coarseness = np.median(np.sum(np.ptp(grouped, axis=0) / reach, axis=1))
-    return Plan(cells, np.asarray(choices), np.asarray(steps), coarseness)
+    return Plan(cells, task.controls, np.asarray(choices), np.asarray(steps), coarseness)
 
 
 def _moves(task: Task, samples: np.ndarray, rng: Generator) -> Iterator[tuple[int, Move]]:

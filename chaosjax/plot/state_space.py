@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.checks import as_count, as_recordings, require_type
+from ..core.checks import ChaosError, as_count, as_recordings, require_type
 from ..rollout.controller import Controller, as_controller
 from ..systems.network import Network
 from ..targets.target_set import TargetSet
@@ -83,6 +83,32 @@ def policy(
     dots, label = (controller, "states") if teacher is None else (teacher, "training data")
     ax.scatter(states, as_controller(dots)(states)[:, control], s=6, color=RED, label=label)
     ax.set(xlabel="state $s$", ylabel=name)
+    ax.legend(fontsize="small")
+    return ax
+
+
+def steps_to_go(
+    controller: Controller,
+    states: Any,
+    components: tuple[int, int] | None = None,
+    *,
+    ax: Axes | None = None,
+) -> Axes:
+    """A designed controller's expected steps to capture, over states on the attractor."""
+    if not hasattr(controller, "steps_to_go"):
+        raise ChaosError("Only a controller from cx.design predicts its steps to go.")
+    ax, goal = axes(ax), np.asarray(controller.goal.points)
+    states = _thinned(np.concatenate(as_recordings("states", states, goal.shape[1])))
+    steps = np.asarray(controller.steps_to_go(states))
+    order = np.argsort(-steps)[np.isinf(steps).sum() :]  # The few quick ones go on top.
+    if goal.shape[1] == 1:
+        ax.scatter(states[order], steps[order], s=3, color=BLUE, linewidths=0)
+        ax.set(xlabel="state $s$", ylabel="steps to go")
+        goal = np.hstack([goal, 0 * goal])
+    else:
+        colour_by(ax, states[order], steps[order], "steps to go", components, "viridis")
+        goal = goal[:, _project(ax, goal.shape[1], components)]
+    scatter(ax, goal, marker="*", s=160, color=RED, edgecolors="white", zorder=3, label="goal")
     ax.legend(fontsize="small")
     return ax
 

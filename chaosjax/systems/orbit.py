@@ -79,7 +79,7 @@ class Cycle(Orbit):
 
     @property
     def period(self) -> Any:
-        return self.duration if is_traced(self.duration) else float(self.duration)
+        return self.duration if is_traced(self.duration) else float(self.duration)  # type: ignore[arg-type]
 
     def follow(self, state: Array, phase: Any, tol: Array) -> tuple[Array, Array, Any, Any]:
         count = len(self.points)
