@@ -2,6 +2,7 @@
 
 from . import plot, systems
 from .analysis.lyapunov import lyapunov
+from .analysis.networks import choose_sites
 from .analysis.orbits import fixed_point, periodic_orbit
 from .analysis.search import periodic_orbits
 from .control.classical import LQR, OGY
@@ -11,9 +12,11 @@ from .control.hold import Hold
 from .control.learn import learn
 from .control.nearest import Coast, Nearest
 from .control.targeting import Shooting
+from .control.tune import tune
 from .core.checks import ChaosError
 from .regression.forest import Forest
 from .regression.gp import GP
+from .regression.mlp import MLP
 from .regression.regressor import Regressor
 from .regression.table import Table
 from .rollout.controller import Controller, Feedback, NoControl
@@ -35,6 +38,7 @@ __version__ = "0.1.0"
 __all__ = [
     "GP",
     "LQR",
+    "MLP",
     "OGY",
     "ChaosError",
     "Coast",
@@ -60,6 +64,7 @@ __all__ = [
     "System",
     "Table",
     "TargetSet",
+    "choose_sites",
     "design",
     "fixed_point",
     "learn",
@@ -73,4 +78,5 @@ __all__ = [
     "targets_from_series",
     "targets_from_symbols",
     "trajectory",
+    "tune",
 ]

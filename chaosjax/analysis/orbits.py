@@ -12,6 +12,7 @@ from ..core.checks import (
     ChaosError,
     Numbers,
     as_count,
+    as_numbers,
     as_positive,
     as_state,
     as_states,
@@ -19,15 +20,18 @@ from ..core.checks import (
 )
 from ..core.precision import in_float64
 from ..systems.flow import Flow
+from ..systems.network import Network
 from ..systems.orbit import Cycle, Orbit
 from ..systems.section import Section
 from ..systems.system import System, as_system
 from . import shooting
+from .networks import synchronous
 from .shooting import Search, Shot
 
 # The segments that a flow's cycle is shot in, and the points that it is returned as.
 SEGMENTS = 8
 CYCLE_POINTS = 720
+_DENSE_UP_TO = 300
 
 
 @in_float64
@@ -35,9 +39,12 @@ def fixed_point(system: System, guess: Any) -> Orbit:
     """The fixed point that Newton's method reaches from `guess`, with its multipliers.
 
     For an autonomous flow this is an equilibrium, and its multipliers are those of one sample.
-    The result is differentiable in the system's parameters.
+    For a network, a guess for one node gives the fixed point that all the nodes share, and so does
+    any guess above 300 components. The result is differentiable in the system's parameters.
     """
     system = as_system(system)
+    if _is_synchronous(system, guess):
+        return _synchronous(system, np.reshape(guess, (1, -1)), 1)
     guess = as_state("guess", guess, system.dimension)
     solve = shooting.for_equilibrium if is_autonomous(system, guess) else shooting.for_map
     return _refined(system, solve, guess[None])
@@ -61,6 +68,8 @@ def periodic_orbit(system: System, guess: Any, period: Any = None) -> Orbit:
         guess = _crossings(system, np.asarray(guess.points))
     elif isinstance(guess, Orbit):
         guess, period = guess.points, guess.period if period is None else period
+    if _is_synchronous(system, guess):
+        return _synchronous(system, guess, period)
     points, single = as_states("guess", guess, system.dimension)
     if single and period is None:
         raise ChaosError("`period` is needed with a single state as the guess.")
@@ -76,6 +85,24 @@ def periodic_orbit(system: System, guess: Any, period: Any = None) -> Orbit:
     elif period != len(points):
         raise ChaosError(f"`period` is {period}, but `guess` has {len(points)} points.")
     return _refined(system, shooting.for_map, points)
+
+
+def _is_synchronous(system: System, guess: Any) -> bool:
+    """Whether to solve for one node: in a large network, or from a guess for one node."""
+    if not isinstance(system, Network):
+        return False
+    size = (as_numbers("guess", guess).shape or (1,))[-1]
+    return size == system.node.dimension or len(system.start) > _DENSE_UP_TO
+
+
+def _synchronous(network: Any, guess: Any, period: Any) -> Orbit:
+    guess = np.atleast_1d(guess) if batch.is_eager() else jnp.atleast_1d(jnp.asarray(guess))
+    if guess.shape[-1] == network.dimension:
+        guess = guess.reshape(*guess.shape[:-1], network.nodes, -1).mean(axis=-2)
+    orbit = periodic_orbit(network.node, guess, period)
+    if batch.is_eager():
+        return synchronous(network, orbit)
+    return Orbit(jnp.tile(orbit.points, network.nodes), orbit.multipliers, None, orbit.converged)
 
 
 def is_autonomous(system: System, state: Numbers) -> bool:

@@ -1,5 +1,6 @@
 """`design`: a controller that captures in close to the least time that its bound allows."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
@@ -18,9 +19,11 @@ from ..core.checks import (
     per_component,
 )
 from ..core.precision import in_float64
+from ..core.scalarize import CARRIED
+from ..planning.pooled import decoupled
 from ..planning.search import search
-from ..planning.surrogate import estimate
-from ..planning.task import Task
+from ..planning.surrogate import best_fit, estimate
+from ..planning.task import Task, surroundings
 from ..planning.values import LOST
 from ..regression.cells import Cells
 from ..rollout.controller import Controller
@@ -28,10 +31,13 @@ from ..rollout.free import sample_attractor
 from ..rollout.result import Result
 from ..rollout.simulate import simulate
 from ..systems.actuators import Actuator, Kick, as_actuator, spanning
+from ..systems.graph import Graph
+from ..systems.network import Network
 from ..systems.orbit import Orbit, as_orbit
-from ..systems.system import System, advance_batch
-from .hold import Hold
-from .laws import LocalLaw, Snap
+from ..systems.system import Map, System, advance_batch
+from .design_network import design_nodewise
+from .hold import Hold, require_kick
+from .laws import Linear, LocalLaw, Snap
 from .linearise import exact, linearise
 from .region import verified
 
@@ -79,11 +85,12 @@ def design(
     goal: Any,
     actuator: Actuator,
     *,
+    graph: Any = None,
     tol: Any = None,
     observation_noise: Any = None,
     process_noise: Any = None,
     key: Array | None = None,
-) -> Hold:
+) -> Any:
     """A memoryless controller that keeps to its bound and captures in close to the least time.
 
     It cuts the attractor's surroundings into cells, finds each cell's best control by dynamic
@@ -104,11 +111,14 @@ def design(
     """
     key = as_key(key)
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    if graph is not None:
+        source, cloud = _learned_network(source, goal, actuator, Graph(graph), rng)
+    if isinstance(source, Network) and as_orbit(goal).dimension == source.node.dimension:
+        goal = Orbit(np.tile(as_orbit(goal).points, source.nodes))
     goal = as_orbit(goal, source.dimension if isinstance(source, System) else None)
     size = goal.dimension
     actuator = as_actuator(actuator, size)
-    controls = spanning(actuator, size, 3, "design")
-    if not controls.any():
+    if not spanning(actuator, size, 3, "design").any():
         raise ChaosError(f"The bound of {actuator!r} is zero.")
     tol = None if tol is None else per_component("tol", as_level("tol", tol), size)
     stated = {"observation_noise": observation_noise, "process_noise": process_noise}
@@ -118,15 +128,88 @@ def design(
         if level is not None
     }
 
+    if isinstance(source, Network) and _is_nodewise(source, actuator):
+        count = int(np.clip(_CHECKED * 64 // size, 4, _CHECKED // 2))
+        if graph is None:
+            starts = np.asarray(sample_attractor(source, count, key))
+        else:
+            starts = cloud[rng.integers(len(cloud), size=count)]
+        return _design_network(source, goal, actuator, tol, stated, starts, rng)
     if isinstance(source, System):
         goal = exact(source, goal)
         known = _from_model(source, key)
     else:
         known = _from_recordings(as_recordings("source", source, size), goal, actuator, rng)
+    return _design(known, goal, actuator, tol, stated, key, rng)
+
+
+def _is_nodewise(network: Network, actuator: Actuator) -> bool:
+    """A small network with a knob, or with few sites, is planned for as a whole."""
+    size = len(network.start)
+    return size > CARRIED or (isinstance(actuator, Kick) and actuator.size(size) == size)
+
+
+def _design_network(
+    network: Network, goal: Orbit, kick: Any, tol: Any, stated: dict, starts: np.ndarray, rng: Any
+) -> Controller:
+    require_kick(kick, "`design` on a large network")
+    nodes = np.reshape(goal.points, (goal.period, network.nodes, -1))
+    if np.ptp(nodes, axis=1).max() > 1e-6 * np.abs(nodes).max():
+        raise ChaosError("`goal` must be synchronous: the same orbit on every node.")
+    orbit = exact(network.node, Orbit(nodes[:, 0]))
+    goal = dataclasses.replace(goal, points=np.tile(orbit.points, network.nodes))
+    noise = _silence(goal.dimension) | stated
+    bound = kick.limits(goal.dimension)
+    natural = bound if len(bound) == goal.dimension else bound.max()
+    options = {"tol": _loose(natural, noise) if tol is None else tol, **noise}
+    controller, held = design_nodewise(network, goal, kick, starts, options, rng)
+    if held < _LEAST_HELD:
+        pull = network.coupling * np.std(starts.reshape(len(starts), network.nodes, -1), axis=(0, 1)).max()
+        raise ChaosError(
+            f"The design would hold only {held:.1%} of starts. A free neighbour pulls a node by "
+            f"about {pull:.2g} a step, which the bound of {bound.max():.2g} on {len(bound):,} "
+            "components cannot overcome: raise the bound."
+        )
+    return controller
+
+
+def _learned_network(
+    source: Any, goal: Any, kick: Any, graph: Graph, rng: Any
+) -> tuple[Network, np.ndarray]:
+    """The network that the recordings show, and their states."""
+    if isinstance(source, System):
+        raise ChaosError("`graph` goes with recordings: a cx.Network already has its own.")
+    first = source[0] if isinstance(source, list | tuple) else source
+    size = max(np.shape(first)[-1] // graph.nodes, 1)
+    states, images = _steps(as_recordings("source", source, size * graph.nodes))
+    x, y, coupling = decoupled(*(part.reshape(len(part), graph.nodes, size) for part in (states, images)), graph, rng)
+    reach = _kick_sizes(as_actuator(kick, states.shape[1]), states).reshape(graph.nodes, size).max(axis=0)
+    fit = estimate(x, y, Orbit(as_orbit(goal).points[:, :size]), reach, rng)
+    domain = np.minimum(x, y).min(axis=0), np.maximum(x, y).max(axis=0)
+    return Network(Map(best_fit, fit.model, x[0], domain), graph, coupling), states
+
+
+def _silence(size: int) -> dict[str, np.ndarray]:
+    return dict.fromkeys(["observation_noise", "process_noise"], np.zeros(size))
+
+
+def _loose(tol: np.ndarray, noise: dict) -> np.ndarray:
+    """Noise keeps the state moving about the goal, which is no failure unless the user says so."""
+    return np.maximum(2 * tol, 30 * sum(noise.values()))
+
+
+def _steps(recordings: list) -> tuple[np.ndarray, np.ndarray]:
+    return np.concatenate([r[:-1] for r in recordings]), np.concatenate([r[1:] for r in recordings])
+
+
+def _design(
+    known: "_Knowledge", goal: Orbit, actuator: Actuator, tol: Any, stated: dict, key: Array, rng: Any
+) -> Hold:
+    controls = spanning(actuator, goal.dimension, 3, "design")
     noise = known.noise | stated
     stride = _stride(known.states, known.images)
     law, natural = _hold(known.model, goal, actuator, stride)
-    box = _box(np.vstack([known.states, goal.points]), natural)
+    box = surroundings(np.vstack([known.states, goal.points]), natural)
     aim = natural if tol is None else tol
     task = Task(
         known.model,
@@ -144,8 +227,7 @@ def design(
     tables = {name: jnp.asarray(getattr(plan, name)) for name in ("choices", "controls", "steps")}
     controller = Hold(Planned(goal, actuator, plan.cells, tol=aim, **tables, **noise), law=law)
 
-    # Noise keeps the state moving about the goal, which is no failure unless the user says so.
-    tol = np.maximum(2 * aim, 30 * sum(noise.values())) if tol is None else tol
+    tol = _loose(aim, noise) if tol is None else tol
     starts = known.states[rng.integers(len(known.states), size=_CHECKED)]
     options = {"steps": int(min(200 + 15 * mean, 20_000)), "tol": tol, "key": key, **noise}
     result = simulate(known.judge, controller, starts, check=False, **options)
@@ -170,13 +252,12 @@ class _Knowledge(NamedTuple):
 
 def _from_model(system: System, key: Array) -> _Knowledge:
     states = np.asarray(sample_attractor(system, _CLOUD, key))
-    noise = dict.fromkeys(["observation_noise", "process_noise"], np.zeros(states.shape[1]))
+    noise = _silence(states.shape[1])
     return _Knowledge(system, system, states, advance_batch(system, states).state, noise)
 
 
 def _from_recordings(recordings: list, goal: Orbit, actuator: Actuator, rng: Any) -> _Knowledge:
-    states = np.concatenate([recording[:-1] for recording in recordings])
-    images = np.concatenate([recording[1:] for recording in recordings])
+    states, images = _steps(recordings)
     fit = estimate(states, images, goal, _kick_sizes(actuator, states), rng)
     noise = {"observation_noise": fit.observation_noise, "process_noise": fit.process_noise}
     remedy = (
@@ -220,11 +301,6 @@ def _hold(
     return law, limits if direct else np.minimum(linear.scale, 4 * law.widths)
 
 
-def _box(states: np.ndarray, least: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    margin = np.ptp(states, axis=0) / 4 + 4 * least
-    return states.min(axis=0) - margin, states.max(axis=0) + margin
-
-
 def _cause(result: Result, controller: Any, starts: np.ndarray, steps: int, mean: float) -> str:
     bound = _shown(controller.actuator.limits(starts.shape[1]))
     noise = np.hypot(controller.observation_noise, controller.process_noise)
@@ -239,6 +315,14 @@ def _cause(result: Result, controller: Any, starts: np.ndarray, steps: int, mean
             "raise the bound to about ten times the noise, or raise `tol`."
         )
     nearest = min(np.abs(starts - point).max(axis=1).min() for point in controller.goal.points)
+    if isinstance(controller.law, Linear):
+        thinnest = np.linalg.eigvalsh(controller.law.shapes / np.outer(*[1 / controller.law.widths] * 2)).max() ** -0.5
+        if thinnest < 0.02:
+            return (
+                f"{controller.actuator!r} can hold the goal only from within "
+                f"{thinnest * controller.law.widths.max():.1g} of it in the worst direction: act on "
+                "more components or sites, or raise the bound."
+            )
     return (
         f"The rest do not reach the goal in {steps:,} steps. The attractor comes within "
         f"{nearest:.2g} of it, and the bound of {bound} is too small: raise it."

@@ -1,5 +1,6 @@
 """`learn`: regress a controller on a teacher."""
 
+import dataclasses
 import functools
 from typing import Any
 
@@ -12,9 +13,10 @@ from ..core.checks import ChaosError, Numbers, as_key, as_recordings, require_ty
 from ..core.precision import in_float64
 from ..regression.forest import Forest
 from ..regression.gp import GP
+from ..regression.mlp import Perceptron
 from ..regression.regressor import Model, Regressor, scale_of
 from ..regression.table import Lookup, Table
-from ..rollout.controller import Controller, as_controller, controls
+from ..rollout.controller import Controller, NoControl, as_controller, controls
 from ..systems.actuators import Actuator, Kick, stopped_at
 from ..systems.orbit import Orbit
 from .hold import inside_hold
@@ -69,7 +71,7 @@ def learn(
     Args:
         teacher: Any memoryless controller, such as `cx.Nearest(targets)`.
         states: Where the controller must be good: `(n, d)`, or a list of recordings.
-        regressor: `cx.GP()`, `cx.Forest()` or `cx.Table()`. The default is a table up to two
+        regressor: `cx.GP()`, `cx.Forest()`, `cx.Table()` or `cx.MLP()`. The default is a table up to two
             dimensions, and above that a GP up to 2,000 states and a forest for more.
         key: Seeds the fit.
     """
@@ -98,8 +100,11 @@ def _fitted(teacher: Controller, states: np.ndarray, regressor: Regressor, key: 
         return u
 
     model = regressor.fit(functools.partial(labels, teacher), states, key)
-    landings = None
-    if isinstance(teacher.actuator, Kick):
+    landings, limits = None, teacher.actuator.limits(states.shape[1])
+    if isinstance(model, Perceptron) and isinstance(teacher, NoControl):
+        # Nothing has shown it how large a control is.
+        model = dataclasses.replace(model, unit=np.where(np.isfinite(limits), limits, 1.0))
+    elif isinstance(teacher.actuator, Kick):
         # The box is set by the outermost states, and by where the teacher sends them.
         edges = states[
             np.union1d(np.argsort(states, axis=0)[:_EDGE], np.argsort(-states, axis=0)[:_EDGE])

@@ -103,7 +103,7 @@ class Linearised:
         return ChaosError(
             f"{self.actuator!r} cannot stabilise this orbit, whose largest multiplier is "
             f"{largest:.4g}: it has next to no effect on one of the unstable directions. Act on "
-            "other components, or turn another knob."
+            "more or other components or sites, or turn another knob."
         )
 
 

@@ -5,6 +5,7 @@ as scalars (see `scalarize`).
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, TypeVar
 
@@ -18,6 +19,7 @@ from .scalarize import CARRIED, on_scalars, pack, unpack
 T = TypeVar("T")
 
 _INDEX = np.int32(0)
+_UNCHECKPOINTED = 64
 
 
 def call(function: Callable[..., T], *arguments: Any) -> T:
@@ -36,8 +38,13 @@ def repeat(body: Callable[[Array, T], T], init: T, count: Any) -> T:
     return pack(lax.fori_loop(0, count, looped, unpack(init)), init)
 
 
-def scan(body: Callable[[Array, T], tuple[T, Any]], init: T, count: int) -> tuple[T, Any]:
-    """As `repeat`, for a body that also returns something to keep from every step."""
+def scan(
+    body: Callable[[Array, T], tuple[T, Any]], init: T, count: int, checkpoint: bool = False
+) -> tuple[T, Any]:
+    """As `repeat`, for a body that also returns something to keep from every step.
+
+    With `checkpoint`, reverse mode stores about √count steps, and computes the others again.
+    """
     step, (_, kept) = on_scalars(body, _INDEX, init)
     carried = len(jax.tree.leaves(init))
 
@@ -45,8 +52,20 @@ def scan(body: Callable[[Array, T], tuple[T, Any]], init: T, count: int) -> tupl
         parts = step([[index]], carry)
         return parts[:carried], pack(parts[carried:], kept)
 
-    carry, history = lax.scan(scanned, unpack(init), jnp.arange(count, dtype=np.int32))
-    return pack(carry, init), history
+    indices = jnp.arange(count, dtype=np.int32)
+    if not checkpoint or count <= _UNCHECKPOINTED:
+        carry, history = lax.scan(scanned, unpack(init), indices)
+        return pack(carry, init), history
+
+    def padded(carry: list[Any], index: Array) -> tuple[list[Any], Any]:
+        following, keep = scanned(carry, index)
+        return jax.tree.map(lambda a, b: jnp.where(index < count, a, b), following, carry), keep
+
+    size = math.isqrt(count - 1) + 1
+    blocks = jnp.arange(-(-count // size) * size, dtype=np.int32).reshape(-1, size)
+    block = jax.checkpoint(lambda carry, indices: lax.scan(padded, carry, indices), prevent_cse=False)
+    carry, history = lax.scan(block, unpack(init), blocks)
+    return pack(carry, init), jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], history)
 
 
 def while_any(test: Callable[[T], Array], body: Callable[[T], T], init: T) -> T:

@@ -14,7 +14,6 @@ from .values import Plan, solve
 _ROUNDS = ((13, 0), (15, 0), (17, 0), (18, 0), (18, 0.015), (19, 0.03), (19, 0.03))
 # Cells smaller than this share of a control's reach gain nothing from being cut again.
 _FINE = 0.004
-_PER_CELL = 4
 _LOOKOUT = 12
 _TRIAL_MOVES, _TRIAL_WORK = 1000, 60 * WALKERS
 
@@ -26,7 +25,7 @@ class Trial(NamedTuple):
     visited: np.ndarray
 
 
-def search(task: Task, cloud: np.ndarray, rng: Generator) -> tuple[Plan, float]:
+def search(task: Task, cloud: np.ndarray, rng: Generator, most_cells: float = np.inf, per_cell: int = 4) -> tuple[Plan, float]:
     """The best plan for starts like those of `cloud`, and its mean steps to the hold."""
     task = task.with_controls(enough_controls(task))
     reach = gauge(task, cloud, rng)
@@ -42,9 +41,9 @@ def search(task: Task, cloud: np.ndarray, rng: Generator) -> tuple[Plan, float]:
     for depth, worthwhile in _ROUNDS:
         # A flow's steps cost far more than a map's, so a round must promise more.
         worthwhile = max(worthwhile, 0.01 * task.system.continuous)
-        if gain < worthwhile or (best and best[0].coarseness < _FINE):
+        if gain < worthwhile or 1 << depth > most_cells or (best and best[0].coarseness < _FINE):
             break
-        total = _PER_CELL << depth
+        total = per_cell << depth
         followed = visited[rng.permutation(len(visited))[: total // 2]]
         near = towards(task.goal.points, cloud, task.tol, total // 128, rng)
         near = wander(task, near, 4, rng)[0].reshape(-1, len(reach))

@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
@@ -33,7 +34,7 @@ class Surrogate(System):
     start: None
     domain: None
     cells: Cells
-    degree: int
+    degree: int = eqx.field(static=True)
     centres: Numbers
     rates: Numbers  # One over the units in which each cell's polynomial takes its offsets.
     coefficients: Numbers
@@ -50,6 +51,11 @@ class Surrogate(System):
 
     def with_params(self, params: Any) -> "Surrogate":
         return self
+
+
+def best_fit(state: Array, surrogate: Surrogate) -> Array:
+    """A surrogate as the function of a `Map`."""
+    return surrogate.advance(state).state
 
 
 class Estimate(NamedTuple):

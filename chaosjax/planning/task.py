@@ -86,6 +86,12 @@ class Task(eqx.Module):
         return jnp.all((state >= self.box[0]) & (state <= self.box[1]))
 
 
+def surroundings(states: np.ndarray, least: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A box around these states, with room for a few steps of size `least`."""
+    margin = np.ptp(states, axis=0) / 4 + 4 * least
+    return states.min(axis=0) - margin, states.max(axis=0) + margin
+
+
 def _move(task: Task, seen: Array, u: Array, member: Array, *noise: Array) -> Move:
     system, goal, actuator = task.system, task.goal, task.actuator
 

@@ -1,6 +1,6 @@
 """Figures. Each function draws on the Matplotlib axes `ax`, or on new ones, and returns them."""
 
-from .runs import capture_times, controls, states
+from .runs import capture_times, controls, space_time, states
 from .state_space import network, policy, steps_to_go, targets
 
-__all__ = ["capture_times", "controls", "network", "policy", "states", "steps_to_go", "targets"]
+__all__ = ["capture_times", "controls", "network", "policy", "space_time", "states", "steps_to_go", "targets"]

@@ -1,9 +1,13 @@
 """Figures of a `Result`."""
 
+from typing import Any
+
 import numpy as np
 
-from ..core.checks import ChaosError, as_count, require_type
+from ..core.checks import ChaosError, as_count, as_states, require_type
 from ..rollout.result import Result
+from ..systems.network import Network
+from ..systems.orbit import as_orbit
 from .style import COLOURS, GREY, Axes, axes, next_colour, symbol
 
 
@@ -35,13 +39,36 @@ def capture_times(result: Result, label: str | None = None, *, ax: Axes | None =
     return ax
 
 
-def _against_time(
-    result: Result, field: str, start: int, letter: str, name: str, ax: Axes | None
+def space_time(
+    result: Result, network: Network, goal: Any, start: int = 0, *, ax: Axes | None = None
 ) -> Axes:
+    """Each node's distance from the goal against time, for one recorded start of a network."""
+    from matplotlib.colors import LogNorm
+
+    require_type("network", network, Network, "a cx.Network")
+    states, size = _recorded(result, "states", start), network.node.dimension
+    points = as_orbit(goal).points[:, :size]
+    nodes = as_states("result.states", np.nan_to_num(states, nan=1e30), network.dimension)[0]
+    distances = np.abs(nodes.reshape(len(nodes), network.nodes, 1, -1) - points).max(3).min(2)
+    ax, top = axes(ax), np.max(distances, where=distances < 1e20, initial=1e-30)
+    norm = LogNorm(1e-3 * top, top, clip=True)
+    image = ax.imshow(distances.T + 1e-9 * top, aspect="auto", norm=norm, origin="lower")
+    ax.figure.colorbar(image, ax=ax, label="distance from the goal")
+    ax.set(xlabel="step", ylabel="node")
+    return ax
+
+
+def _recorded(result: Result, field: str, start: int) -> np.ndarray:
     require_type("result", result, Result, "a result of cx.simulate")
     if result.states is None:
         raise ChaosError(f"The result has no {field} to draw: simulate with `record=True`.")
-    values = np.asarray(getattr(result, field)[as_count("start", start, 0, len(result.held) - 1)])
+    return np.asarray(getattr(result, field)[as_count("start", start, 0, len(result.held) - 1)])
+
+
+def _against_time(
+    result: Result, field: str, start: int, letter: str, name: str, ax: Axes | None
+) -> Axes:
+    values = _recorded(result, field, start)
     ax, size = axes(ax), values.shape[1]
     for i, column in enumerate(values.T):
         label = symbol(letter, i, size) if 1 < size <= len(COLOURS) else None

@@ -120,7 +120,7 @@ def network(system: Network, *, ax: Axes | None = None) -> Axes:
     require_type("system", system, Network, "a cx.Network")
     ax, angles = axes(ax), np.linspace(0, 2 * np.pi, system.nodes, endpoint=False)
     places = np.column_stack([np.sin(angles), np.cos(angles)])
-    edges = np.stack([places[system.rows], places[system.columns]], axis=1)
+    edges = places[np.column_stack(system.graph.matrix().nonzero())]
     ax.add_collection(LineCollection(list(edges), colors=GREY, zorder=1))
     few = system.nodes <= 30
     scatter(ax, places, s=420 if few else 8, color=SKY)

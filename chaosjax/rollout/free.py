@@ -33,7 +33,8 @@ def trajectory(
     require_memory(f"A trajectory of {steps:,} steps", size, "ask for fewer steps or starts")
     system.audit(starts)
 
-    shared = cast(system, dtype), np.int32(discard) if batch.is_eager() else discard, steps
+    eager = batch.is_eager()
+    shared = cast(system, dtype), np.int32(discard) if eager else discard, steps, not eager
     starts = cast(starts, dtype)
     if single:
         series, bounded, inaccurate = batch.run(_trajectory, *shared, starts[0])
@@ -111,12 +112,12 @@ def is_bounded(state: Array, start: Array) -> Array:
     return jnp.all(jnp.abs(state) < DIVERGED * lanes.larger(lanes.norm(start), 1.0))
 
 
-def _trajectory(system: System, discard: Any, steps: int, start: Array) -> tuple:
+def _trajectory(system: System, discard: Any, steps: int, checkpoint: bool, start: Array) -> tuple:
     def body(index: Array, carry: tuple) -> tuple:
         shown = jnp.where(carry[1], jnp.nan, carry[0]) if system.continuous else carry[0]
         return _step(system, discard + index, carry), shown
 
-    (_, inaccurate), series = lanes.scan(body, coast(system, start, 0, discard), steps)
+    (_, inaccurate), series = lanes.scan(body, coast(system, start, 0, discard), steps, checkpoint)
     # The flag of the step beyond the last state counts only if that state is already lost.
     bounded = is_bounded(series[-1], start)
     return series, bounded, inaccurate & ~bounded

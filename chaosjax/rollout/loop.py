@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from ..core import lanes
 from ..core.checks import ChaosError
@@ -37,6 +37,18 @@ class Lane(NamedTuple):
     parking: Array  # Where an escaped state is kept, so that it stays finite and costs little.
 
 
+class Step(NamedTuple):
+    """The memory and the plant after a step, the u that took effect, and the time that it took."""
+
+    memory: Any
+    plant: Plant
+    u: Array
+    elapsed: Array | None
+
+
+FREE = "free"
+
+
 class Loop(eqx.Module):
     """What the trajectories of one `simulate` call share."""
 
@@ -50,6 +62,7 @@ class Loop(eqx.Module):
     switch_on: Any
     steps: Any
     record: bool
+    transformed: bool  # Whether it runs under `jit`, `vmap` or `grad`, and may be differentiated.
 
     def measure(self, state: Array) -> Array:
         """The observation, before noise."""
@@ -61,10 +74,44 @@ class Loop(eqx.Module):
         seen, noise = self.measure(state), self.observation_noise
         return seen if noise is None else seen + noise(lane.number, index)
 
-    def evolve(
+    def lane(self, start: Array, number: Array) -> Lane:
+        goal = self.criterion.goal
+        parking = goal.points[0] if goal.dimension == len(start) else start
+        reference = lanes.larger(lanes.norm(start), lanes.norm(parking))
+        return Lane(number, *lax.stop_gradient((DIVERGED * lanes.larger(reference, 1.0), parking)))
+
+    def begin(self, start: Array) -> Plant:
+        return Plant(start, jnp.bool_(False), jnp.bool_(False) if self.system.continuous else None)
+
+    def remember(self, plant: Plant, lane: Lane, index: Array) -> Any:
+        """The controller's first memory, in the rollout's precision."""
+        return _as_memory(self.controller.init(self.observation(plant.state, lane, index)), plant.state)
+
+    def judged(self, plant: Plant) -> Array:
+        """What is compared with the goal."""
+        on_states = self.criterion.goal.dimension == len(plant.state)
+        return plant.state if on_states else self.measure(plant.state)
+
+    def step(self, plant: Plant, memory: Any, lane: Lane, index: Array) -> Step:
+        """Observe, act, evolve. With `memory` as `FREE`, there is no control."""
+        if self.transformed:
+            # A step that ends in NaN is not taken, since even a zero times its derivative is NaN.
+            doomed = _foreseen(self, plant, memory, lane, index) > 0
+            state = jnp.where(doomed, lane.parking, plant.state)
+            plant = plant._replace(state=state, escaped=plant.escaped | doomed)
+        return self._step(plant, memory, lane, index)
+
+    def _step(self, plant: Plant, memory: Any, lane: Lane, index: Array) -> Step:
+        size = self.controller.actuator.size(len(plant.state))
+        if memory is FREE:
+            return Step(None, *self._evolve(plant, jnp.zeros(size, plant.state.dtype), lane, index))
+        following, u = self.controller.step(memory, self.observation(plant.state, lane, index))
+        u = _as_control(u, size, plant.state)
+        return Step(_like(following, memory), *self._evolve(plant, u, lane, index))
+
+    def _evolve(
         self, plant: Plant, u: Array, lane: Lane, index: Array
     ) -> tuple[Plant, Array, Array | None]:
-        """Act and evolve: the plant after it, the u that took effect, and the time it took."""
         actuator = self.controller.actuator
         sample, u = actuator.apply(self.system, plant.state, lanes.stored(actuator.clip(u)), index)
         state = sample.state
@@ -77,47 +124,54 @@ class Loop(eqx.Module):
         return following, jnp.where(escaped, 0, u), sample.elapsed
 
 
+@eqx.filter_custom_jvp
+def _foreseen(loop: Loop, plant: Plant, memory: Any, lane: Lane, index: Array) -> Array:
+    """Whether the coming step escapes, which is worked out only under differentiation."""
+    return jnp.where(plant.state[0] < plant.state[0], 1.0, 0.0)
+
+
+@_foreseen.def_jvp
+def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
+    escapes = lanes.call(lambda: primals[0]._step(*primals[1:]).plant.escaped)
+    return lax.stop_gradient(jnp.where(escapes, 1.0, 0.0)), jnp.zeros(())
+
+
 def roll_out(loop: Loop, start: Array, number: Array) -> Result:
     """Run free until the switch-on, then under control."""
-    system, controller, criterion = loop.system, loop.controller, loop.criterion
-    size = controller.actuator.size(len(start))
-    sustained = isinstance(controller.actuator, Force)
+    criterion, lane = loop.criterion, loop.lane(start, number)
+    size = loop.controller.actuator.size(len(start))
+    sustained = isinstance(loop.controller.actuator, Force)
     first = jnp.int32(0 if loop.switch_on is None else loop.switch_on)
-    on_states = criterion.goal.dimension == len(start)
-    parking = criterion.goal.points[0] if on_states else start
-    reference = lanes.larger(lanes.norm(start), lanes.norm(parking))
-    lane = Lane(number, DIVERGED * lanes.larger(reference, 1.0), parking)
 
     def judge(tally: Tally, plant: Plant, step: Array) -> Tally:
-        state = plant.state if on_states else loop.measure(plant.state)
+        state = lax.stop_gradient(loop.judged(plant)) if loop.transformed else loop.judged(plant)
         return tally.saw(jnp.where(plant.escaped, jnp.nan, state), step, criterion)
 
     def free_step(index: Array, plant: Plant) -> tuple[Plant, Any]:
-        following, u, _ = loop.evolve(plant, jnp.zeros(size, start.dtype), lane, index)
+        _, following, u, _ = loop.step(plant, FREE, lane, index)
         return following, (following.shown(), u)
 
     def controlled_step(step: Array, carry: tuple) -> tuple[tuple, Any]:
         plant, memory, tally = carry
-        index = first + step
-        following_memory, u = controller.step(memory, loop.observation(plant.state, lane, index))
-        following, u, elapsed = loop.evolve(plant, _as_control(u, size, start), lane, index)
+        memory, following, u, elapsed = loop.step(plant, memory, lane, first + step)
         tally = judge(tally, plant, step).paid(u, elapsed, sustained)
-        return (following, _like(following_memory, memory), tally), (following.shown(), u)
+        return (following, memory, tally), (following.shown(), u)
 
     def run(body: Callable, init: Any, count: Any) -> Any:
-        if not loop.record:
+        if not (loop.record or loop.transformed):
             return lanes.repeat(lambda index, carry: body(index, carry)[0], init, count)
-        carry, history = lanes.scan(body, init, count)
+        kept = body if loop.record else lambda index, carry: (body(index, carry)[0], None)
+        carry, history = lanes.scan(kept, init, count, checkpoint=loop.transformed)
         histories.append(history)
         return carry
 
     histories = [(start[None], jnp.zeros((0, size), start.dtype))]
-    plant = Plant(start, jnp.bool_(False), jnp.bool_(False) if system.continuous else None)
+    plant = loop.begin(start)
     if loop.switch_on is not None:
         plant = run(free_step, plant, loop.switch_on)
-    memory = _as_memory(controller.init(loop.observation(plant.state, lane, first)), start)
-    tally = Tally.begin(criterion.goal, system.continuous, start.dtype)
-    plant, _, tally = run(controlled_step, (plant, memory, tally), loop.steps)
+    tally = Tally.begin(criterion.goal, loop.system.continuous, start.dtype)
+    init = plant, loop.remember(plant, lane, first), tally
+    plant, _, tally = run(controlled_step, init, loop.steps)
 
     steps = jnp.int32(loop.steps)
     measures = judge(tally, plant, steps).measures(steps, criterion.dwell, size, sustained)

@@ -113,11 +113,12 @@ def simulate(
         controller,
         Criterion(type(goal)(goal.points), tol, np.int32(dwell)),  # type: ignore[arg-type]
         observe,
-        _noise("observation_noise", observation_noise, observed, key, 0),
-        _noise("process_noise", process_noise, dimension, key, 1),
+        as_noise("observation_noise", observation_noise, observed, key, 0),
+        as_noise("process_noise", process_noise, dimension, key, 1),
         as_steps(switch_on) if switch_on else None,
         as_steps(steps - switch_on),
         bool(record),
+        not eager,
     )
     lanes = batch.COSTLY if controller.costly or system.continuous else batch.CHEAP
     if record:
@@ -136,7 +137,7 @@ def _observed_size(observe: Callable | None, dimension: int) -> int:
     return jax.eval_shape(lambda s: jnp.asarray(observe(s)), np.zeros(dimension)).size
 
 
-def _noise(name: str, levels: Any, size: int, key: Array, stream: int) -> Noise | None:
+def as_noise(name: str, levels: Any, size: int, key: Array, stream: int) -> Noise | None:
     levels = per_component(name, as_level(name, levels, zero=True), size)
     silent = not is_traced(levels) and not levels.any()
     return None if silent else Noise(levels, jax.random.fold_in(key, stream))

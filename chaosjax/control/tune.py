@@ -1,0 +1,215 @@
+"""`tune`: improve a smooth controller by gradient descent through the closed loop."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from ..core import batch
+from ..core.checks import (
+    ChaosError,
+    Numbers,
+    as_count,
+    as_key,
+    as_level,
+    as_positive,
+    as_states,
+    per_component,
+    require_type,
+)
+from ..core.precision import in_float64
+from ..core.progress import progress_bar
+from ..regression.regressor import scale_of
+from ..rollout.controller import Controller, as_controller
+from ..rollout.loop import Loop
+from ..rollout.simulate import as_noise, simulate
+from ..rollout.tally import Criterion
+from ..systems.actuators import Kick
+from ..systems.system import System, as_system
+from .dials import dials
+from .windows import Runner, Trainer, clipped_mean, predictable_steps, shifted
+
+_POOL, _LANES = 128, 64
+_CHECKS, _HELD_OUT, _CHECK_STEPS = 12, 512, 150
+_PLANTS = 5
+
+
+class _Closeness(eqx.Module):
+    """The default loss, `log(1 + distance² / tol²)`, with the distance to the nearest goal point."""
+
+    points: Numbers
+    tol: Numbers
+
+    def __call__(self, state: Array, u: Array) -> Array:
+        offsets = (state - self.points) / self.tol
+        if len(offsets) > 1:
+            offsets = state - self.points[jnp.argmin(jnp.sum(offsets**2, axis=1))]
+            offsets /= self.tol
+        return jnp.log1p(jnp.sum(offsets**2))
+
+
+class _Score(NamedTuple):
+    """On the held-out starts: the share that is not held, and the mean time to capture and loss."""
+
+    failed: float
+    time: float
+    loss: float
+
+
+@in_float64
+def tune(
+    system: System,
+    controller: Controller,
+    starts: Any,
+    *,
+    steps: int = 100,
+    key: Array | None = None,
+    iterations: int = 1000,
+    window: int | None = None,
+    tol: Any = None,
+    loss: Callable[[Array, Array], Array] | None = None,
+    optimizer: Any = None,
+    observation_noise: Any = 0,
+    process_noise: Any = 0,
+    spread: dict[str, float] | None = None,
+    progress: bool = True,
+) -> Any:
+    """A better controller of the same kind, with the same bound and the same hold.
+
+    It tunes a GP's weights, an MLP, the gains of a saturated LQR or of delayed feedback, or the
+    float arrays of your own `Controller`. Gradients through chaos grow without bound, so runs are
+    cut into short windows, and each trajectory's gradient is clipped.
+
+    A fifth of the starts, up to 512, is held out. The result holds at least as many of them as
+    the given controller, with no greater loss and, under the default loss, no later capture. If
+    no such controller is found, the given one is returned.
+
+    Args:
+        system, controller: The model, and the controller to begin with.
+        starts: `(n, d)`, at least ten.
+        steps: The length of a run from a start.
+        key: Seeds the batches and the noise.
+        iterations: The count of updates.
+        window: The steps that a gradient passes through. The default is three Lyapunov times.
+        tol: The distance from the goal that counts as capture. The default is half a kick's bound,
+            and at most 3% of the starts' standard deviation.
+        loss: `loss(state, u)`, the cost of a step, from the state after it. The default is
+            `log(1 + distance² / tol²)`.
+        optimizer: Any optax optimiser. It sees each parameter in units of its natural size.
+        observation_noise, process_noise: As for `simulate`.
+        spread: Parameters to be robust to, such as `{"a": 0.02}` for a ± 0.02.
+        progress: Whether to show a progress bar.
+    """
+    system, controller = as_system(system), as_controller(controller)
+    goal, key = controller.goal, as_key(key)
+    starts, _ = as_states("starts", starts, system.dimension or goal.dimension)
+    as_count("the number of `starts`", len(starts), 10)
+    steps, iterations = as_count("steps", steps), as_count("iterations", iterations)
+    knobs, size = dials(controller), starts.shape[1]
+    tol = _default_tol(controller, starts) if tol is None else as_level("tol", tol)
+    tol = per_component("tol", tol, size)
+    cost = _Closeness(goal.points, tol) if loss is None else loss
+    require_type("loss", cost, Callable, "a function loss(state, u)")
+    if np.shape(jax.eval_shape(cost, starts[0], np.zeros(controller.actuator.size(size)))):
+        raise ChaosError("`loss` must return one number for one state and one u.")
+    spread = {name: as_positive("spread", width) for name, width in (spread or {}).items()}
+    noise = {"observation_noise": observation_noise, "process_noise": process_noise}
+
+    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    held_out, starts = np.split(rng.permutation(starts), [min(len(starts) // 5, _HELD_OUT)])
+    ladder = np.linspace(-1, 1, _PLANTS) if spread else np.zeros(1)
+    rungs = {name: width * rng.permutation(ladder) for name, width in spread.items()}
+    plants = [shifted(system, {n: rungs[n][i] for n in rungs}) for i in range(len(ladder))]
+
+    def score(candidate: Controller) -> _Score:
+        options = {"tol": tol, "key": key, **noise}
+        scores = [_scored(plant, candidate, held_out, steps, cost, options) for plant in plants]
+        return _Score(*np.mean(scores, axis=0))
+
+    first = least = score(controller)
+    window = predictable_steps(system, starts, steps) if window is None else as_count("window", window, most=steps)
+    noises = (as_noise(name, level, size, key, 2 + i) for i, (name, level) in enumerate(noise.items()))
+    criterion = Criterion(type(goal)(goal.points), tol, np.int32(1))  # type: ignore[arg-type]
+    loop = Loop(system, controller, criterion, None, *noises, None, window, False, False)  # type: ignore[call-arg]
+    trainer = Trainer(loop, *knobs, cost)
+    if optimizer is None:
+        optimizer = optax.adam(optax.cosine_decay_schedule(0.02, iterations, 0.02))
+
+    best = controller
+    with progress_bar(iterations, "tuning", progress) as advance:
+        for done, turns in enumerate(_descent(trainer, optimizer, starts, steps, spread, rng), 1):
+            if done * _CHECKS // iterations > (done - 1) * _CHECKS // iterations:
+                candidate = knobs.turned(controller, turns)
+                now = score(candidate)
+                import os
+                if os.environ.get("LOG"): print(done, window, now, first, flush=True)
+                judged = now if loss is None else now._replace(time=first.time)
+                if np.all(np.less_equal(judged, first)) and _is_better(judged, least):
+                    best, least = candidate, judged
+            advance(f"held-out loss {first.loss:.4g} → {least.loss:.4g}")
+            if done == iterations:
+                break
+    return best
+
+
+def _default_tol(controller: Controller, starts: np.ndarray) -> np.ndarray:
+    tol, actuator = 0.03 * scale_of(starts), controller.actuator
+    if isinstance(actuator, Kick) and actuator.components is None:
+        limits = actuator.limits(len(tol))
+        return np.where(limits > 0, np.minimum(tol, limits / 2), tol)
+    return tol
+
+
+def _is_better(score: _Score, other: _Score) -> bool:
+    return (score.time, score.loss) < (other.time, other.loss)
+
+
+def _scored(
+    system: System, controller: Any, starts: np.ndarray, steps: int, loss: Callable, options: dict
+) -> _Score:
+    length = steps + max(steps // 2, _CHECK_STEPS)
+    result = simulate(system, controller, starts, steps=length, record=True, check=False, **options)
+    items = result.states[:, 1 : steps + 1], result.controls[:, :steps]  # type: ignore[index]
+    losses = batch.over_batch(_mean_loss, (loss,), items, batch.FEW, 1)
+    # An escape costs as much as the worst run that stayed, beside counting as a failure.
+    losses = np.where(np.isfinite(losses), losses, np.max(losses, where=np.isfinite(losses), initial=-np.inf))
+    times = np.where(result.held, result.capture_time, length)
+    return _Score(1 - np.mean(result.held, dtype=float), times.mean(), np.nan_to_num(losses.mean(), neginf=np.inf))
+
+
+def _mean_loss(loss: Callable, states: Array, controls: Array) -> Array:
+    return jax.lax.map(lambda pair: loss(*pair), (states, controls)).mean()
+
+
+def _descent(
+    trainer: Trainer, optimizer: Any, starts: np.ndarray, steps: int, spread: dict, rng: Any
+) -> Any:
+    """The turns of the dials after each update, without end."""
+    size = starts.shape[1]
+
+    def over_pool(function: Callable, shared: tuple, *items: Any) -> Any:
+        leaves, structure = jax.tree.flatten((*items, rng.integers(0, 2**32, _POOL, np.uint32)))
+        return batch.over_batch(_unflattened, (function, structure, shared), tuple(leaves), _LANES, size)
+
+    def fresh() -> Runner:
+        shifts = {name: rng.uniform(-width, width, _POOL) for name, width in spread.items()}
+        return over_pool(Trainer.fresh, (trainer,), starts[rng.integers(len(starts), size=_POOL)], shifts)
+
+    turns = [np.zeros(np.shape(x)) for x in trainer.where(trainer.loop.controller)]
+    state, update, pool = optimizer.init(turns), jax.jit(optimizer.update), fresh()
+    while True:
+        gradients, pool, finished = over_pool(Trainer.gradient, (trainer, turns), pool)
+        changes, state = update(clipped_mean(gradients), state, turns)
+        turns = [turn + np.asarray(change) for turn, change in zip(turns, changes, strict=True)]
+        over = finished | (pool.age >= steps)
+        pool = jax.tree.map(lambda new, old, over=over: np.where(over, new.T, old.T).T, fresh(), pool)
+        yield turns
+
+
+def _unflattened(function: Callable, structure: Any, shared: tuple, *leaves: Array) -> Any:
+    return function(*shared, *jax.tree.unflatten(structure, leaves))

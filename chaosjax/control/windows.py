@@ -1,0 +1,110 @@
+"""Gradients from short windows of the closed loop, over a pool of trajectories that go on."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from ..core import batch, lanes
+from ..core.checks import ChaosError
+from ..rollout.free import coast
+from ..rollout.loop import Loop
+from ..systems.system import System
+from .dials import Dials
+
+# A window ends when a small difference has grown by e to this power.
+_GROWTH = 3.0
+_LONGEST = 2000
+
+
+class Runner(NamedTuple):
+    """One trajectory of the pool: its state, memory, count of steps, and its own parameters."""
+
+    state: Array
+    memory: Any
+    age: Array
+    shifts: dict[str, Array]
+
+
+class Trainer(eqx.Module):
+    """What the trajectories share. `loop.steps` is the window."""
+
+    loop: Loop
+    where: Callable
+    scales: list
+    loss: Callable[[Array, Array], Array]
+
+    def gradient(self, turns: list, runner: Runner, number: Array) -> tuple[list, Runner, Array]:
+        """The gradient of the window's mean loss, the runner after it, and whether it is done."""
+
+        def mean_loss(turns: list) -> tuple:
+            controller = Dials(self.where, self.scales).turned(self.loop.controller, turns)
+            system = shifted(self.loop.system, runner.shifts)
+            loop = dataclasses.replace(self.loop, system=system, controller=controller)
+            lane = loop.lane(runner.state, number)
+
+            def step(index: Array, carry: tuple) -> tuple:
+                plant, memory, total = carry
+                memory, plant, u, _ = loop.step(plant, memory, lane, runner.age + index)
+                return plant, memory, total + jnp.where(plant.escaped, 0, self.loss(plant.state, u))
+
+            init = loop.begin(runner.state), runner.memory, jnp.zeros(())
+            plant, memory, total = lanes.repeat(step, init, loop.steps)
+            return total / loop.steps, (plant, memory)
+
+        gradient, (plant, memory) = jax.grad(mean_loss, has_aux=True)(turns)
+        goal, tol, _ = self.loop.criterion
+        arrived = goal.follow(plant.state, 0, tol)[1]
+        return gradient, Runner(plant.state, memory, runner.age + self.loop.steps, runner.shifts), plant.escaped | arrived
+
+    def fresh(self, start: Array, shifts: dict, number: Array) -> Runner:
+        loop, zero = self.loop, jnp.int32(0)
+        return Runner(start, loop.remember(loop.begin(start), loop.lane(start, number), zero), zero, shifts)
+
+
+def shifted(system: System, shifts: dict[str, Any]) -> System:
+    """The system with these amounts added to its named parameters."""
+    if not shifts:
+        return system
+    params = system.params
+    if not isinstance(params, Mapping) or not set(shifts) <= set(params):
+        have = f"are {list(params)}" if isinstance(params, Mapping) else "are not in a dict"
+        raise ChaosError(f"`spread` names {list(shifts)}, but the system's parameters {have}.")
+    return system.with_params({**params, **{n: params[n] + shift for n, shift in shifts.items()}})
+
+
+def predictable_steps(system: System, starts: np.ndarray, most: int) -> int:
+    """The steps in which the free system parts two close orbits by a factor of about 20."""
+    starts, count = starts[: batch.FEW], np.int32(min(most, _LONGEST))
+    size = 1e-9 * np.maximum(np.abs(starts).max(axis=0), 1e-9)
+    nudges = size * np.random.default_rng(0).choice([-1, 1], starts.shape)
+    steps = batch.over_batch(_parting, (system.precise(), size, count), (starts, nudges), batch.FEW, len(size))
+    return int(np.ceil(np.median(steps)))
+
+
+def _parting(system: System, size: Array, count: Array, start: Array, nudge: Array) -> Array:
+    def step(index: Array, carry: tuple) -> tuple:
+        pair = jax.vmap(lambda state: coast(system, state, index, 1)[0])(carry[0])
+        close = jnp.abs((pair[0] - pair[1]) / size).max() < np.exp(_GROWTH)
+        return pair, carry[1] + (close & (carry[1] == index + 1))
+
+    steps = lanes.repeat(step, (jnp.stack([start, start + nudge]), jnp.int32(1)), count)[1]
+    return jnp.minimum(steps, count)
+
+
+def clipped_mean(gradients: list[np.ndarray]) -> list[np.ndarray]:
+    """The mean over trajectories, with none counting for more than three times the median.
+
+    In chaos a few of them have gradients that would drown all the others.
+    """
+    norms = np.sqrt(sum(np.sum(g.reshape(len(g), -1) ** 2, axis=1) for g in gradients))
+    sound = np.isfinite(norms) & (norms > 0)
+    if not sound.any():
+        return [np.zeros(g.shape[1:]) for g in gradients]
+    weights = np.minimum(1 / norms[sound], 1 / (3 * np.median(norms[sound]))) / sound.sum()
+    return [np.tensordot(weights, g[sound], 1) for g in gradients]

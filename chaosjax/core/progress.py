@@ -1,0 +1,17 @@
+"""A progress bar, on standard error or in a notebook."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+
+
+@contextlib.contextmanager
+def progress_bar(total: int, title: str, shown: bool = True) -> Iterator[Callable[..., None]]:
+    """Gives `advance(note, count=1)`."""
+    from rich.console import Console
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+
+    columns = title, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}"
+    console = Console(stderr=True, force_jupyter=False)
+    with Progress(*columns, console=console, disable=not shown, redirect_stdout=False) as bar:
+        task = bar.add_task("", total=total)
+        yield lambda note, count=1: bar.update(task, advance=count, description=note)
