@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from timing import show
+from timing import compared, show, timed
 
 import chaosjax as cx
 
@@ -133,6 +133,26 @@ def unseen(recordings):
         }
         row |= designed(system, goal, actuator, tol, [source])
         yield row | classical(system, goal, actuator, tol)
+
+
+def row_g():
+    """A designed controller beside shooting. Noise keeps both out of their hold, and so at work."""
+    goal, kick = cx.fixed_point(HENON, [0.6, 0.2]), cx.Kick(0.001)
+    starts = np.asarray(cx.sample_attractor(HENON, 65_536))
+    ours, theirs = cx.design(HENON, goal, kick), cx.Shooting(HENON, goal, kick)
+
+    def batched(controller, starts):
+        options = {"steps": 60, "tol": 0.001, "observation_noise": 0.002}
+        return timed(lambda: cx.simulate(HENON, controller, starts, **options), 60 * len(starts))
+
+    yield compared(
+        "G  design, in batch", batched(ours, starts), "shooting", batched(theirs, starts[:4096]), 20
+    )
+
+    def called(controller):
+        return timed(lambda: [np.asarray(controller(state)) for state in starts[:2000]], 2000)
+
+    yield compared("G  one controller(state)", called(ours), "shooting", called(theirs))
 
 
 def scaling(recordings):

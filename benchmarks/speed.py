@@ -4,10 +4,21 @@ import argparse
 import json
 from pathlib import Path
 
+import control
+import networks
+import orbits
 import rollouts
 from timing import machine, show
 
-ROWS = {"A": rollouts.row_a, "B": rollouts.row_b, "C": rollouts.row_c, "D": rollouts.row_d}
+ROWS = {
+    "A": rollouts.row_a,
+    "B": rollouts.row_b,
+    "C": rollouts.row_c,
+    "D": rollouts.row_d,
+    "E": networks.row_e,
+    "F": orbits.row_f,
+    "G": control.row_g,
+}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)

@@ -39,11 +39,11 @@ def gp():
 
 
 def mlp():
-    """Lorenz under Force(50) on x: an MLP from a saturated LQR"""
+    """Lorenz under Force(50) on x: a 32 × 2 MLP, from the hold alone"""
     system, goal = cx.systems.Lorenz(dt=0.01), np.array([-(72**0.5), -(72**0.5), 27])
     force, starts = cx.Force(50, components=[0]), cx.sample_attractor(system, 20_000)
     teacher = cx.LQR(system, goal, force, wait=False, state_cost=1, control_cost=0.001)
-    controller = cx.learn(cx.Hold(teacher, system=system), starts, cx.MLP())
+    controller = cx.learn(cx.LQR(system, goal, force), starts, cx.MLP())
 
     def loss(state, u):
         return jnp.sum((state - goal) ** 2) + 0.001 * jnp.sum(u**2)
@@ -68,7 +68,7 @@ def pyragas():
         held = measured([system], controller, 500, steps=3000, tol=0.05)
         return f"gain {controller.gain[0, 1]:.3f}: {held}"
 
-    options = {"steps": 1000, "iterations": 200}
+    options = {"steps": 1000, "iterations": 100}
     return measure, (system, controller, cx.sample_attractor(system, 500)), options
 
 

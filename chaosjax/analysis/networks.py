@@ -22,7 +22,9 @@ def synchronous(network: Network, orbit: Orbit) -> Orbit:
     six, to about four digits.
     """
     points = np.tile(orbit.points, network.nodes)
-    products = np.outer(_leading(_mixing(network)) ** orbit.period, orbit.multipliers).ravel()
+    products = np.outer(
+        _leading(_mixing(network)) ** orbit.period, np.asarray(orbit.multipliers)
+    ).ravel()
     products = products[np.argsort(-np.abs(products), kind="stable")]
     return Orbit(points, np.real_if_close(products, 1e-10))
 
@@ -55,8 +57,12 @@ def choose_sites(network: Network, count: int) -> list[int]:
             right, left = right / right.max(), left / left.max()
         scores = right * left
         # Sites that are chosen together must not be neighbours.
-        peaks = np.flatnonzero((scores >= links.multiply(scores).max(axis=1).toarray().ravel()) & (free > 0))
-        free[peaks[np.argsort(-scores[peaks], kind="stable")[: min(missing, -(-count // _ROUNDS))]]] = 0
+        peaks = np.flatnonzero(
+            (scores >= links.multiply(scores).max(axis=1).toarray().ravel()) & (free > 0)
+        )
+        free[
+            peaks[np.argsort(-scores[peaks], kind="stable")[: min(missing, -(-count // _ROUNDS))]]
+        ] = 0
     return np.flatnonzero(free == 0).tolist()
 
 

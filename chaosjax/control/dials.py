@@ -14,10 +14,10 @@ from ..regression.mlp import Perceptron
 from ..rollout.controller import Controller, NoControl, Wrapper
 from .classical import Saturated
 from .delayed import Pyragas
-from .design import Planned
 from .learn import Learned
 from .nearest import ToNearest
 from .nodewise import Nodewise
+from .planned import Planned
 from .targeting import Shots
 
 
@@ -50,7 +50,7 @@ def dials(controller: Controller) -> Dials:
         gain = np.abs(controller.gain)
         if not gain.any():
             raise ChaosError("Begin with a `gain` that is not zero: it sets the size of a change.")
-        return Dials(lambda c: [c.gain], [gain])
+        return Dials(lambda c: [c.gain], [4 * gain])
 
     stepwise = isinstance(controller, NoControl | Learned | ToNearest | Planned | Nodewise | Shots)
     if stepwise or not _own_numbers(controller):

@@ -71,8 +71,8 @@ def learn(
     Args:
         teacher: Any memoryless controller, such as `cx.Nearest(targets)`.
         states: Where the controller must be good: `(n, d)`, or a list of recordings.
-        regressor: `cx.GP()`, `cx.Forest()`, `cx.Table()` or `cx.MLP()`. The default is a table up to two
-            dimensions, and above that a GP up to 2,000 states and a forest for more.
+        regressor: `cx.GP()`, `cx.Forest()`, `cx.Table()` or `cx.MLP()`. The default is a table up
+            to two dimensions, and above that a GP up to 2,000 states and a forest for more.
         key: Seeds the fit.
     """
     teacher = as_controller(teacher, "teacher")

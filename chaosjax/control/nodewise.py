@@ -16,7 +16,7 @@ from ..systems.orbit import Orbit
 
 
 class Nodewise(Controller):
-    """Each node takes the kick that leaves it with the fewest steps to go, given its neighbours' pull.
+    """Each node takes the kick that leaves it the fewest steps to go, given its neighbours' pull.
 
     It first expects the neighbours to run free or be held, and then to take the kicks that they
     chose on that basis. So a node's kick depends on nodes at most two edges away. For a periodic
@@ -61,7 +61,9 @@ class Nodewise(Controller):
         def rate(state: Array) -> Array:
             distance = lanes.norm((state - there) / reach)
             steps = self.value(state if memory is None else state + ahead * self.shift)
-            return jnp.where(distance < 1, distance / 2, 0.5 + steps.reshape(())).astype(state.dtype)
+            return jnp.where(distance < 1, distance / 2, 0.5 + steps.reshape(())).astype(
+                state.dtype
+            )
 
         def expect(state: Array, limits: Array) -> Array:
             near = jnp.all(jnp.abs(here - state) <= reach)
@@ -75,7 +77,10 @@ class Nodewise(Controller):
             best, least = tried(here - state - offset @ (pull - there))
             for number in range(len(self.controls)):
                 u, score = tried(self.controls[number])
-                best, least = jnp.where(score < least, u, best), jnp.where(score < least, score, least)
+                best, least = (
+                    jnp.where(score < least, u, best),
+                    jnp.where(score < least, score, least),
+                )
             return kicked(state, limits, lanes.stored(best))
 
         def each_node(function: Callable, *arguments: Array) -> Any:

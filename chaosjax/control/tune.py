@@ -32,15 +32,15 @@ from ..rollout.tally import Criterion
 from ..systems.actuators import Kick
 from ..systems.system import System, as_system
 from .dials import dials
-from .windows import Runner, Trainer, clipped_mean, predictable_steps, shifted
+from .windows import Descent, Trainer, predictable_steps, shifted
 
-_POOL, _LANES = 128, 64
-_CHECKS, _HELD_OUT, _CHECK_STEPS = 12, 512, 150
+_CHECKS, _HELD_OUT, _CHECK_STEPS = 20, 512, 150
+_SETBACK = 0.05
 _PLANTS = 5
 
 
 class _Closeness(eqx.Module):
-    """The default loss, `log(1 + distance² / tol²)`, with the distance to the nearest goal point."""
+    """The default loss, `log(1 + distance² / tol²)`, from the nearest point of the goal."""
 
     points: Numbers
     tol: Numbers
@@ -48,7 +48,7 @@ class _Closeness(eqx.Module):
     def __call__(self, state: Array, u: Array) -> Array:
         offsets = (state - self.points) / self.tol
         if len(offsets) > 1:
-            offsets = state - self.points[jnp.argmin(jnp.sum(offsets**2, axis=1))]
+            offsets = state - jnp.asarray(self.points)[jnp.argmin(jnp.sum(offsets**2, axis=1))]
             offsets /= self.tol
         return jnp.log1p(jnp.sum(offsets**2))
 
@@ -69,7 +69,7 @@ def tune(
     *,
     steps: int = 100,
     key: Array | None = None,
-    iterations: int = 1000,
+    iterations: int = 500,
     window: int | None = None,
     tol: Any = None,
     loss: Callable[[Array, Array], Array] | None = None,
@@ -132,28 +132,35 @@ def tune(
         return _Score(*np.mean(scores, axis=0))
 
     first = least = score(controller)
-    window = predictable_steps(system, starts, steps) if window is None else as_count("window", window, most=steps)
-    noises = (as_noise(name, level, size, key, 2 + i) for i, (name, level) in enumerate(noise.items()))
+    window = (
+        predictable_steps(system, starts, steps)
+        if window is None
+        else as_count("window", window, most=steps)
+    )
+    noises = (
+        as_noise(name, level, size, key, 2 + i) for i, (name, level) in enumerate(noise.items())
+    )
     criterion = Criterion(type(goal)(goal.points), tol, np.int32(1))  # type: ignore[arg-type]
-    loop = Loop(system, controller, criterion, None, *noises, None, window, False, False)  # type: ignore[call-arg]
+    loop = Loop(system, controller, criterion, None, *noises, None, window, False, False)  # type: ignore[arg-type]
     trainer = Trainer(loop, *knobs, cost)
     if optimizer is None:
-        optimizer = optax.adam(optax.cosine_decay_schedule(0.02, iterations, 0.02))
+        optimizer = optax.adam(optax.cosine_decay_schedule(0.015, iterations, 0.05))
 
-    best = controller
+    descent = Descent(trainer, optimizer, starts, steps, spread, rng)
+    best, kept = controller, descent.turns
     with progress_bar(iterations, "tuning", progress) as advance:
-        for done, turns in enumerate(_descent(trainer, optimizer, starts, steps, spread, rng), 1):
+        for done in range(1, iterations + 1):
+            descent.update()
             if done * _CHECKS // iterations > (done - 1) * _CHECKS // iterations:
-                candidate = knobs.turned(controller, turns)
+                candidate = knobs.turned(controller, descent.turns)
                 now = score(candidate)
-                import os
-                if os.environ.get("LOG"): print(done, window, now, first, flush=True)
-                judged = now if loss is None else now._replace(time=first.time)
-                if np.all(np.less_equal(judged, first)) and _is_better(judged, least):
-                    best, least = candidate, judged
+                now = now if loss is None else now._replace(time=first.time)
+                if np.all(np.less_equal(now, first)) and now[1:] < least[1:]:
+                    best, least, kept = candidate, now, descent.turns
+                elif least.failed < 0.5 and now.loss - least.loss > _SETBACK * abs(least.loss):
+                    # A gradient is blind to jumps, such as that to the other side of a saddle.
+                    descent.turns, descent.rate = kept, descent.rate / 2
             advance(f"held-out loss {first.loss:.4g} → {least.loss:.4g}")
-            if done == iterations:
-                break
     return best
 
 
@@ -165,10 +172,6 @@ def _default_tol(controller: Controller, starts: np.ndarray) -> np.ndarray:
     return tol
 
 
-def _is_better(score: _Score, other: _Score) -> bool:
-    return (score.time, score.loss) < (other.time, other.loss)
-
-
 def _scored(
     system: System, controller: Any, starts: np.ndarray, steps: int, loss: Callable, options: dict
 ) -> _Score:
@@ -177,39 +180,16 @@ def _scored(
     items = result.states[:, 1 : steps + 1], result.controls[:, :steps]  # type: ignore[index]
     losses = batch.over_batch(_mean_loss, (loss,), items, batch.FEW, 1)
     # An escape costs as much as the worst run that stayed, beside counting as a failure.
-    losses = np.where(np.isfinite(losses), losses, np.max(losses, where=np.isfinite(losses), initial=-np.inf))
+    losses = np.where(
+        np.isfinite(losses), losses, np.max(losses, where=np.isfinite(losses), initial=-np.inf)
+    )
     times = np.where(result.held, result.capture_time, length)
-    return _Score(1 - np.mean(result.held, dtype=float), times.mean(), np.nan_to_num(losses.mean(), neginf=np.inf))
+    return _Score(
+        1 - np.mean(result.held, dtype=float),
+        times.mean(),
+        np.nan_to_num(losses.mean(), neginf=np.inf),
+    )
 
 
 def _mean_loss(loss: Callable, states: Array, controls: Array) -> Array:
     return jax.lax.map(lambda pair: loss(*pair), (states, controls)).mean()
-
-
-def _descent(
-    trainer: Trainer, optimizer: Any, starts: np.ndarray, steps: int, spread: dict, rng: Any
-) -> Any:
-    """The turns of the dials after each update, without end."""
-    size = starts.shape[1]
-
-    def over_pool(function: Callable, shared: tuple, *items: Any) -> Any:
-        leaves, structure = jax.tree.flatten((*items, rng.integers(0, 2**32, _POOL, np.uint32)))
-        return batch.over_batch(_unflattened, (function, structure, shared), tuple(leaves), _LANES, size)
-
-    def fresh() -> Runner:
-        shifts = {name: rng.uniform(-width, width, _POOL) for name, width in spread.items()}
-        return over_pool(Trainer.fresh, (trainer,), starts[rng.integers(len(starts), size=_POOL)], shifts)
-
-    turns = [np.zeros(np.shape(x)) for x in trainer.where(trainer.loop.controller)]
-    state, update, pool = optimizer.init(turns), jax.jit(optimizer.update), fresh()
-    while True:
-        gradients, pool, finished = over_pool(Trainer.gradient, (trainer, turns), pool)
-        changes, state = update(clipped_mean(gradients), state, turns)
-        turns = [turn + np.asarray(change) for turn, change in zip(turns, changes, strict=True)]
-        over = finished | (pool.age >= steps)
-        pool = jax.tree.map(lambda new, old, over=over: np.where(over, new.T, old.T).T, fresh(), pool)
-        yield turns
-
-
-def _unflattened(function: Callable, structure: Any, shared: tuple, *leaves: Array) -> Any:
-    return function(*shared, *jax.tree.unflatten(structure, leaves))

@@ -20,6 +20,7 @@ from .dials import Dials
 # A window ends when a small difference has grown by e to this power.
 _GROWTH = 3.0
 _LONGEST = 2000
+_POOL, _LANES = 128, 64
 
 
 class Runner(NamedTuple):
@@ -60,11 +61,73 @@ class Trainer(eqx.Module):
         gradient, (plant, memory) = jax.grad(mean_loss, has_aux=True)(turns)
         goal, tol, _ = self.loop.criterion
         arrived = goal.follow(plant.state, 0, tol)[1]
-        return gradient, Runner(plant.state, memory, runner.age + self.loop.steps, runner.shifts), plant.escaped | arrived
+        return (
+            gradient,
+            Runner(plant.state, memory, runner.age + self.loop.steps, runner.shifts),
+            plant.escaped | arrived,
+        )
 
     def fresh(self, start: Array, shifts: dict, number: Array) -> Runner:
         loop, zero = self.loop, jnp.int32(0)
-        return Runner(start, loop.remember(loop.begin(start), loop.lane(start, number), zero), zero, shifts)
+        return Runner(
+            start, loop.remember(loop.begin(start), loop.lane(start, number), zero), zero, shifts
+        )
+
+
+class Descent:
+    """Gradient descent on the `turns` of the dials, at `rate` times the optimiser's own pace."""
+
+    def __init__(
+        self,
+        trainer: Trainer,
+        optimizer: Any,
+        starts: np.ndarray,
+        steps: int,
+        spread: dict,
+        rng: Any,
+    ) -> None:
+        self.trainer, self.starts, self.steps, self.spread, self.rng = (
+            trainer,
+            starts,
+            steps,
+            spread,
+            rng,
+        )
+        self.turns = [np.zeros(np.shape(x)) for x in trainer.where(trainer.loop.controller)]
+        self.rate, self.state, self.step = (
+            1.0,
+            optimizer.init(self.turns),
+            jax.jit(optimizer.update),
+        )
+        self.pool = self._fresh()
+
+    def update(self) -> None:
+        """Run one more window. A trajectory that is captured, lost or old begins afresh."""
+        shared = self.trainer, self.turns
+        gradients, pool, finished = self._over_pool(Trainer.gradient, shared, self.pool)
+        changes, self.state = self.step(clipped_mean(gradients), self.state, self.turns)
+        self.turns = [
+            t + self.rate * np.asarray(c) for t, c in zip(self.turns, changes, strict=True)
+        ]
+        over = finished | (pool.age >= self.steps)
+        self.pool = jax.tree.map(
+            lambda new, old: np.where(over, new.T, old.T).T, self._fresh(), pool
+        )
+
+    def _fresh(self) -> Runner:
+        shifts = {name: self.rng.uniform(-w, w, _POOL) for name, w in self.spread.items()}
+        starts = self.starts[self.rng.integers(len(self.starts), size=_POOL)]
+        return self._over_pool(Trainer.fresh, (self.trainer,), starts, shifts)
+
+    def _over_pool(self, function: Callable, shared: tuple, *items: Any) -> Any:
+        numbers = self.rng.integers(0, 2**32, _POOL, np.uint32)
+        leaves, structure = jax.tree.flatten((*items, numbers))
+        shared = function, structure, shared
+        return batch.over_batch(_unflattened, shared, tuple(leaves), _LANES, self.starts.shape[1])
+
+
+def _unflattened(function: Callable, structure: Any, shared: tuple, *leaves: Array) -> Any:
+    return function(*shared, *jax.tree.unflatten(structure, leaves))
 
 
 def shifted(system: System, shifts: dict[str, Any]) -> System:
@@ -83,7 +146,9 @@ def predictable_steps(system: System, starts: np.ndarray, most: int) -> int:
     starts, count = starts[: batch.FEW], np.int32(min(most, _LONGEST))
     size = 1e-9 * np.maximum(np.abs(starts).max(axis=0), 1e-9)
     nudges = size * np.random.default_rng(0).choice([-1, 1], starts.shape)
-    steps = batch.over_batch(_parting, (system.precise(), size, count), (starts, nudges), batch.FEW, len(size))
+    steps = batch.over_batch(
+        _parting, (system.precise(), size, count), (starts, nudges), batch.FEW, len(size)
+    )
     return int(np.ceil(np.median(steps)))
 
 
@@ -98,7 +163,7 @@ def _parting(system: System, size: Array, count: Array, start: Array, nudge: Arr
 
 
 def clipped_mean(gradients: list[np.ndarray]) -> list[np.ndarray]:
-    """The mean over trajectories, with none counting for more than three times the median.
+    """The mean over trajectories, with none counting for more than 30 times the median.
 
     In chaos a few of them have gradients that would drown all the others.
     """
@@ -106,5 +171,5 @@ def clipped_mean(gradients: list[np.ndarray]) -> list[np.ndarray]:
     sound = np.isfinite(norms) & (norms > 0)
     if not sound.any():
         return [np.zeros(g.shape[1:]) for g in gradients]
-    weights = np.minimum(1 / norms[sound], 1 / (3 * np.median(norms[sound]))) / sound.sum()
+    weights = np.minimum(1 / norms[sound], 1 / (30 * np.median(norms[sound]))) / sound.sum()
     return [np.tensordot(weights, g[sound], 1) for g in gradients]

@@ -63,7 +63,9 @@ def scan(
 
     size = math.isqrt(count - 1) + 1
     blocks = jnp.arange(-(-count // size) * size, dtype=np.int32).reshape(-1, size)
-    block = jax.checkpoint(lambda carry, indices: lax.scan(padded, carry, indices), prevent_cse=False)
+    block = jax.checkpoint(
+        lambda carry, indices: lax.scan(padded, carry, indices), prevent_cse=False
+    )
     carry, history = lax.scan(block, unpack(init), blocks)
     return pack(carry, init), jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[:count], history)
 

@@ -40,7 +40,9 @@ def decoupled(
         weights = np.linalg.lstsq(design, parts[2], rcond=1e-9)[0]
         return np.sum((design @ weights - parts[2]) ** 2), weights
 
-    best = scipy.optimize.minimize_scalar(lambda c: fitted(c)[0], bounds=(0, 0.95), options={"xatol": 1e-8})
+    best = scipy.optimize.minimize_scalar(
+        lambda c: fitted(c)[0], bounds=(0, 0.95), options={"xatol": 1e-8}
+    )
     coupling, weights = float(best.x), fitted(best.x)[1] * scale
     neighbours = (own + pull) @ weights
     return x, (y - coupling * neighbours) / (1 - coupling), coupling

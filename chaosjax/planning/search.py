@@ -25,7 +25,9 @@ class Trial(NamedTuple):
     visited: np.ndarray
 
 
-def search(task: Task, cloud: np.ndarray, rng: Generator, most_cells: float = np.inf, per_cell: int = 4) -> tuple[Plan, float]:
+def search(
+    task: Task, cloud: np.ndarray, rng: Generator, most_cells: float = np.inf, per_cell: int = 4
+) -> tuple[Plan, float]:
     """The best plan for starts like those of `cloud`, and its mean steps to the hold."""
     task = task.with_controls(enough_controls(task))
     reach = gauge(task, cloud, rng)

@@ -3,4 +3,13 @@
 from .runs import capture_times, controls, space_time, states
 from .state_space import network, policy, steps_to_go, targets
 
-__all__ = ["capture_times", "controls", "network", "policy", "space_time", "states", "steps_to_go", "targets"]
+__all__ = [
+    "capture_times",
+    "controls",
+    "network",
+    "policy",
+    "space_time",
+    "states",
+    "steps_to_go",
+    "targets",
+]

@@ -67,10 +67,14 @@ class MLP(Regressor):
         last = np.zeros((sizes[-1], controls.shape[1]))
         unit = np.sqrt(np.mean(controls**2, axis=0))
         layers = (*weights, last), (*biases, last[0])
-        model = Perceptron(*layers, states.mean(axis=0), scale_of(states), np.where(unit > 0, unit, 1))
+        model = Perceptron(
+            *layers, states.mean(axis=0), scale_of(states), np.where(unit > 0, unit, 1)
+        )
         if not unit.any():
             return model
-        return jax.tree.map(np.asarray, batch.run(_trained, model, states, controls, key, int(self.iterations)))
+        return jax.tree.map(
+            np.asarray, batch.run(_trained, model, states, controls, key, int(self.iterations))
+        )
 
 
 def _trained(model: Perceptron, x: Array, y: Array, key: Array, iterations: int) -> Perceptron:

@@ -85,7 +85,9 @@ class Loop(eqx.Module):
 
     def remember(self, plant: Plant, lane: Lane, index: Array) -> Any:
         """The controller's first memory, in the rollout's precision."""
-        return _as_memory(self.controller.init(self.observation(plant.state, lane, index)), plant.state)
+        return _as_memory(
+            self.controller.init(self.observation(plant.state, lane, index)), plant.state
+        )
 
     def judged(self, plant: Plant) -> Array:
         """What is compared with the goal."""

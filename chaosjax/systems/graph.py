@@ -34,12 +34,19 @@ class Graph(eqx.Module):
         places = np.arange(mean.nnz) - mean.indptr[edges.row]
         # A place is worth a row if a quarter of the nodes use it.
         width = min(int(np.quantile(degrees, 0.75)), _MOST_SLOTS)
-        slots, weights = np.tile(np.arange(len(degrees)), (width, 1)), np.zeros((width, len(degrees)))
+        slots, weights = (
+            np.tile(np.arange(len(degrees)), (width, 1)),
+            np.zeros((width, len(degrees))),
+        )
         first = places < width
         slots[places[first], edges.row[first]] = edges.col[first]
         weights[places[first], edges.row[first]] = edges.data[first]
         self.slots, self.slot_weights = slots.astype(np.int32), weights  # type: ignore[assignment]
-        self.rows, self.columns, self.weights = edges.row[~first], edges.col[~first], edges.data[~first]
+        self.rows, self.columns, self.weights = (
+            edges.row[~first],
+            edges.col[~first],
+            edges.data[~first],
+        )
 
     @property
     def nodes(self) -> int:
@@ -55,18 +62,28 @@ class Graph(eqx.Module):
         pairs = zip(self.slot_weights, self.slots, strict=True)
         total = sum(weights * lanes.take(values, slots) for weights, slots in pairs)
         terms = self.weights * lanes.take(values, self.columns)
-        return jnp.asarray(total).at[self.rows].add(terms, indices_are_sorted=True, mode="promise_in_bounds")
+        return (
+            jnp.asarray(total)
+            .at[self.rows]
+            .add(terms, indices_are_sorted=True, mode="promise_in_bounds")
+        )
 
     def _dense(self, dtype: Any) -> Array:
         own = np.broadcast_to(np.arange(self.nodes), self.slots.shape)
-        matrix = jnp.zeros((self.nodes, self.nodes), dtype).at[own, self.slots].add(self.slot_weights)
+        matrix = (
+            jnp.zeros((self.nodes, self.nodes), dtype).at[own, self.slots].add(self.slot_weights)
+        )
         return matrix.at[self.rows, self.columns].add(self.weights)
 
     def matrix(self) -> scipy.sparse.csr_array:
         own = np.broadcast_to(np.arange(self.nodes), self.slots.shape)
         rows, columns, weights = (
             np.concatenate([np.ravel(a), b])
-            for a, b in ((own, self.rows), (self.slots, self.columns), (self.slot_weights, self.weights))
+            for a, b in (
+                (own, self.rows),
+                (self.slots, self.columns),
+                (self.slot_weights, self.weights),
+            )
         )
         matrix = scipy.sparse.csr_array((weights, (rows, columns)), (self.nodes, self.nodes))
         matrix.eliminate_zeros()
@@ -97,4 +114,6 @@ def _from_networkx(graph: Any) -> scipy.sparse.coo_array:
     if not graph.is_directed():
         edges += [(column, row, weight) for row, column, weight in edges if row != column]
     rows, columns, weights = np.reshape(np.array(edges, float), (-1, 3)).T
-    return scipy.sparse.coo_array((weights, (rows.astype(int), columns.astype(int))), (len(numbers),) * 2)
+    return scipy.sparse.coo_array(
+        (weights, (rows.astype(int), columns.astype(int))), (len(numbers),) * 2
+    )

@@ -1,0 +1,48 @@
+"""The controller that `design` returns, inside its hold."""
+
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..core import lanes
+from ..core.checks import Numbers, as_states
+from ..planning.values import LOST
+from ..regression.cells import Cells
+from ..rollout.controller import Controller
+from ..systems.actuators import Actuator
+from ..systems.orbit import Orbit
+
+
+class Planned(Controller):
+    """Looks up the state's cell, and returns that cell's control.
+
+    Attributes:
+        tol: The distance from the goal that counted as capture when planning.
+        observation_noise, process_noise: The levels that it was planned for, given or estimated.
+    """
+
+    goal: Orbit
+    actuator: Actuator
+    cells: Cells
+    choices: Numbers
+    controls: Numbers
+    steps: Numbers
+    tol: Numbers
+    observation_noise: Numbers
+    process_noise: Numbers
+
+    def step(self, memory: None, observation: Array) -> tuple[None, Array]:
+        cell = self.cells(jnp.atleast_1d(jnp.asarray(observation)))
+        return None, lanes.take(self.controls, lanes.take(self.choices, cell))
+
+    def steps_to_go(self, state: Any) -> Array:
+        """The expected steps to capture, for one state or a batch: infinite if it may be lost."""
+        states, single = as_states("state", state, self.goal.dimension)
+        steps = jnp.asarray(self.steps)[self.cells.locate(states)].astype(float)
+        on_goal = (jnp.abs(states[:, None] - self.goal.points) <= self.tol).all(axis=2).any(axis=1)
+        steps = jnp.where(on_goal, 0, jnp.where(steps < LOST / 100, steps, jnp.inf))
+        return steps[0] if single else steps
+
+    def __repr__(self) -> str:
+        return f"Planned({len(self.cells):,} cells, {self.actuator!r})"
