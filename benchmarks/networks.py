@@ -50,7 +50,7 @@ def scoreboard():
 
 
 def sites():
-    """What the coupling leaves of the slowest deviation in a step, with a fifth of the nodes held."""
+    """What the coupling leaves of the slowest deviation in a step, with a fifth of nodes held."""
     graphs = {
         "power-law clusters": nx.powerlaw_cluster_graph(1000, 3, 0.4, seed=3),
         "random regular": nx.random_regular_graph(5, 1000, seed=3),

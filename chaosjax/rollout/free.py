@@ -39,7 +39,8 @@ def trajectory(
     if single:
         series, bounded, inaccurate = batch.run(_trajectory, *shared, starts[0])
     else:
-        width = 4 * batch.FEW
+        # Narrow chunks keep a long record in the cache while it is turned round.
+        width = batch.FEW if steps > 256 and not system.continuous else 4 * batch.FEW
         series, bounded, inaccurate = batch.over_batch(
             _trajectory, shared, (starts,), width, starts.shape[1]
         )
