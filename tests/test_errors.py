@@ -82,6 +82,31 @@ CASES = {
         TEACHER, np.random.default_rng(0).random((500_000, 2)), cx.GP(sparse=False)
     ),
     "`trees` must be at least 1": lambda: cx.Forest(trees=0),
+    "`period` is needed": lambda: cx.periodic_orbit(HENON, GOAL),
+    "`period` must be a whole number": lambda: cx.periodic_orbits(HENON, 2.5),
+    "A search with .* needs": lambda: cx.periodic_orbits(HENON, 9, guesses=10**9),
+    "The orbit from start diverges": lambda: cx.lyapunov(HENON, [5, 5]),
+    "`flow` must be a cx.Flow": lambda: cx.Section(HENON, 0),
+    "either `component` or `normal`": lambda: cx.Section(cx.systems.Lorenz()),
+    "needs an autonomous flow": lambda: cx.Section(cx.systems.Duffing(), 0),
+    "either a `radius` or a `system`": lambda: cx.Hold(NULL),
+    "`state_cost` must be positive definite": lambda: cx.LQR(
+        HENON, GOAL, cx.Kick(1), state_cost=-1
+    ),
+    "at least one sample": lambda: cx.Pyragas(HENON, GOAL, cx.Kick(), 1, delay=0.5),
+    r"`gain` must have shape \(1, 2\)": lambda: cx.Pyragas(HENON, GOAL, cx.Knob("a"), 1),
+    "design needs an actuator with a bound": lambda: cx.design(HENON, GOAL, cx.Kick()),
+    "does not show what Knob": lambda: cx.design(SERIES, GOAL, cx.Knob("a", 0.01)),
+    "recording is too short": lambda: cx.design(SERIES[:9], GOAL, cx.Kick(0.01)),
+    "no orbit of the recorded system: one step": lambda: cx.design(
+        SERIES, SERIES[5], cx.Kick(0.01)
+    ),
+    "must be synchronous": lambda: cx.design(
+        cx.systems.PaperNetwork(), np.arange(6) / 9, cx.Kick(1)
+    ),
+    "no negative weight": lambda: cx.Network(LOGISTIC, -np.eye(2)),
+    "`count` must be at most 6": lambda: cx.choose_sites(cx.systems.PaperNetwork(), 7),
+    "no useful gradient.*cx.learn": lambda: cx.tune(HENON, TEACHER, SERIES),
     "simulate with `record=True`": lambda: cx.plot.states(run()),
 }
 
