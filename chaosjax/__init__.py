@@ -1,19 +1,25 @@
 """Bring a chaotic system to an unstable orbit, and hold it there with tiny nudges."""
 
 from . import plot, systems
+from .analysis.identify import fit_model
 from .analysis.lyapunov import lyapunov
 from .analysis.networks import choose_sites
 from .analysis.orbits import fixed_point, periodic_orbit
+from .analysis.reconstruct import embed, peaks, suggest_embedding
+from .analysis.recurrences import find_orbits
 from .analysis.search import periodic_orbits
 from .control.classical import LQR, OGY
 from .control.delayed import Pyragas
 from .control.design import design
+from .control.history import Lagged
 from .control.hold import Hold
 from .control.learn import learn
 from .control.nearest import Coast, Nearest
 from .control.targeting import Shooting
 from .control.tune import tune
 from .core.checks import ChaosError
+from .files.read import Recording, read
+from .files.saved import load, save
 from .regression.forest import Forest
 from .regression.gp import GP
 from .regression.mlp import MLP
@@ -21,6 +27,7 @@ from .regression.regressor import Regressor
 from .regression.table import Table
 from .rollout.controller import Controller, Feedback, NoControl
 from .rollout.free import sample_attractor, trajectory
+from .rollout.laboratory import jiggle, score
 from .rollout.result import Result
 from .rollout.simulate import simulate
 from .systems.actuators import Force, Kick, Knob
@@ -51,12 +58,14 @@ __all__ = [
     "Hold",
     "Kick",
     "Knob",
+    "Lagged",
     "Map",
     "Nearest",
     "Network",
     "NoControl",
     "Orbit",
     "Pyragas",
+    "Recording",
     "Regressor",
     "Result",
     "Section",
@@ -66,14 +75,24 @@ __all__ = [
     "TargetSet",
     "choose_sites",
     "design",
+    "embed",
+    "find_orbits",
+    "fit_model",
     "fixed_point",
+    "jiggle",
     "learn",
+    "load",
     "lyapunov",
+    "peaks",
     "periodic_orbit",
     "periodic_orbits",
     "plot",
+    "read",
     "sample_attractor",
+    "save",
+    "score",
     "simulate",
+    "suggest_embedding",
     "systems",
     "targets_from_series",
     "targets_from_symbols",

@@ -1,80 +1,31 @@
 """The `chaosjax` command."""
 
-import json
-from pathlib import Path
-from typing import Annotated, Any
+import functools
+from collections.abc import Callable
+from typing import Any
 
 import typer
-from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
-from rich.table import Column, Table
 
-from .paper.experiments import EXPERIMENTS, STARTS, STEPS
-from .paper.figure import figure
+from .commands.laboratory import design, inspect
+from .commands.reproduce import reproduce
+from .core.checks import ChaosError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True)
-
-
-@app.callback()
-def main() -> None:
-    """Control of chaotic systems with tiny nudges."""
+app = typer.Typer(
+    add_completion=False, no_args_is_help=True, help="Control of chaotic systems with tiny nudges."
+)
 
 
-@app.command()
-def reproduce(
-    names: Annotated[
-        list[str] | None,
-        typer.Argument(help=f"Any of {', '.join(EXPERIMENTS)}. The default is all of them."),
-    ] = None,
-    output: Annotated[
-        Path, typer.Option("--output", "-o", help="The folder for the figures and summary.json.")
-    ] = Path("results"),
-    seed: Annotated[
-        int, typer.Option(min=0, max=2**31 - 1, help="Chooses the recordings and the starts.")
-    ] = 0,
-) -> None:
-    """Run the paper's experiments at the paper's sizes."""
-    names = list(dict.fromkeys(name.lower() for name in names or EXPERIMENTS))
-    for name in names:
-        if name not in EXPERIMENTS:
-            raise typer.BadParameter(f"{name!r} is none of {', '.join(EXPERIMENTS)}.")
-    path = output / "summary.json"
-    try:
-        output.mkdir(parents=True, exist_ok=True)
-        # The entries of experiments that are not run again stay, like their figures.
-        summaries = {**json.loads(path.read_text())} if path.exists() else {}
-    except (OSError, TypeError, ValueError) as error:
-        raise typer.BadParameter(f"cannot use {path}: {error}", param_hint="--output") from None
+def _briefly_failing(command: Callable) -> Callable:
+    @functools.wraps(command)
+    def wrapped(**arguments: Any) -> None:
+        try:
+            command(**arguments)
+        except ChaosError as error:
+            typer.echo(f"Error: {error}", err=True)
+            raise typer.Exit(1) from None
 
-    columns = SpinnerColumn(), BarColumn(), TimeElapsedColumn(), "{task.description}"
-    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task("", total=len(names))
-        for name in names:
-
-            def report(stage: str, name: str = name) -> None:
-                progress.update(task, description=f"{name}: {stage}")
-
-            experiment = EXPERIMENTS[name]
-            outcome = experiment.run(seed, report)
-            report("drawing")
-            figure(outcome, experiment.title).savefig(output / f"{name}.png", dpi=110)
-            summaries[name] = experiment.summary(outcome, seed)
-            path.write_text(json.dumps(summaries, indent=2) + "\n")
-            progress.advance(task)
-            progress.console.print(f"{name}: done", highlight=False)
-
-    Console().print(_table({name: summaries[name] for name in names}))
-    typer.echo(f"Figures and summary.json are in {output}")
+    return wrapped
 
 
-def _table(summaries: dict[str, Any]) -> Table:
-    measures = (Column(name, justify="right") for name in ("held", "mean capture", "peak kick"))
-    caption = f"{STARTS:,} fresh starts, {STEPS} steps. The peak is the median over starts."
-    table = Table("experiment", "controller", *measures, caption=caption)
-    for name, summary in summaries.items():
-        for shown, controller in ((name, "learned"), ("", "hold_alone")):
-            s = summary[controller]
-            mean = "never" if s["capture_mean"] is None else f"{s['capture_mean']:.1f}"
-            figures = f"{s['held']:.1%}", mean, f"{s['peak_median']:.3g}"
-            table.add_row(shown, controller.replace("_", " "), *figures, end_section=not shown)
-    return table
+for _command in (reproduce, inspect, design):
+    app.command()(_briefly_failing(_command))

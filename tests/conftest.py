@@ -39,3 +39,9 @@ def starts(henon):
 @pytest.fixture(scope="session")
 def targets(series, goal):
     return cx.targets_from_series(series, goal, count=64, depth=9)
+
+
+@pytest.fixture
+def few_rounds(monkeypatch):
+    """Stops `design` at 2^14 cells, for the tests' time. The notebooks run it whole."""
+    monkeypatch.setattr(cx.planning.search, "_ROUNDS", ((14, 0), (14, 0)))

@@ -121,5 +121,5 @@ def test_a_cycle_is_held_through_a_section(rossler):
         result = cx.simulate(section, controller, series[:16], steps=200, tol=1e-3)
         assert result.held.all()
         assert result.capture_duration.sum() == pytest.approx(
-            5.9 * result.capture_time.sum(), rel=0.05
+            5.9 * result.capture_time.sum().item(), rel=0.05
         )

@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 import chaosjax as cx
 from chaosjax.regression.cells import Cells
 
+pytestmark = pytest.mark.usefixtures("few_rounds")
+
 LOGISTIC = cx.systems.Logistic()
 UNITS = np.array([1e3, 1e-3])
 LOZI = cx.Map(
@@ -46,6 +48,8 @@ def test_the_logistic_map_is_captured_in_the_least_possible_time():
     assert np.abs(controller(starts)).max() <= 0.01
     np.testing.assert_array_equal(jax.jit(jax.vmap(controller))(starts[:9]), controller(starts[:9]))
 
+    assert jax.jit(controller)(starts[0]) == controller(starts[0])
+
     _, learned = trial(LOGISTIC, cx.learn(controller, starts), 0.01)
     assert learned.capture_time.mean() < 1.01 * optimum
     np.testing.assert_array_equal(
@@ -61,7 +65,9 @@ def test_a_noisy_recording_is_enough(henon, goal):
         cx.trajectory(henon, [0.1, y], 1500, 99) + rng.normal(0, 5e-4, (1500, 2)) for y in (0, 0.1)
     ]
     controller = cx.design(parts, goal, cx.Kick(0.01))
-    np.testing.assert_allclose(controller.observation_noise, 5e-4, rtol=0.4)
+    np.testing.assert_allclose(
+        np.hypot(controller.observation_noise, controller.process_noise), 5e-4, rtol=0.4
+    )
     _, result = trial(henon, controller, 0.02, observation_noise=5e-4)
     assert result.held.mean() >= 0.999 and np.nanmean(result.capture_time) < 8
 
@@ -83,8 +89,7 @@ def test_no_kick_leaves_the_basin(henon, goal):
     assert not cx.simulate(henon, cx.NoControl(goal), kicked, steps=60, tol=1).escaped.any()
 
 
-def test_a_finely_sampled_flow_is_steered_by_a_force(monkeypatch):
-    monkeypatch.setattr(cx.planning.search, "_ROUNDS", ((13, 0), (14, 0)))
+def test_a_finely_sampled_flow_is_steered_by_a_force():
     flow = cx.systems.Lorenz(dt=0.02)
     controller = cx.design(flow, [72**0.5, 72**0.5, 27], cx.Force(20, components=[1]))
     result = cx.simulate(flow, controller, cx.sample_attractor(flow, 500), steps=1500, tol=0.5)
@@ -98,7 +103,7 @@ def test_a_job_that_cannot_be_done_says_why(series, goal):
     with pytest.raises(cx.ChaosError, match=r"Noise of 0\.02 knocks"):
         cx.design(LOGISTIC, 0.75, cx.Kick(0.01), observation_noise=0.02)
     far = [part for part in np.split(series, 250) if np.abs(part - goal).max(axis=1).min() > 0.3]
-    with pytest.raises(cx.ChaosError, match=r"no closer to the goal than 0\.3"):
+    with pytest.raises(cx.ChaosError, match=r"no closer to the goal than 0\.297"):
         cx.design(
             np.array(far) + np.random.default_rng(0).normal(0, 0.01, np.shape(far)),
             goal,

@@ -91,7 +91,7 @@ def test_an_escape_and_the_goal_itself_leave_gradients_finite():
 
     slope = jax.jit(jax.grad(loss))
     clean = slope(1.0, jnp.array([0.5, 1.0, 1.0])) - slope(1.0, jnp.array([1.0, 1.0, 1.0])) / 3
-    assert slope(1.0, jnp.array([0.5, 1.0, -1.0])) == pytest.approx(clean)
+    assert slope(1.0, jnp.array([0.5, 1.0, -1.0])) == pytest.approx(clean.item())
 
     gp = learned(cx.GP(iterations=3)).inner
     assert np.isfinite(jax.vmap(jax.jacrev(gp))(SERIES)).all()
@@ -111,7 +111,7 @@ def test_reverse_mode_keeps_about_the_root_of_the_steps():
     sizes = [each.memory_analysis().temp_size_in_bytes for each in (short, long)]
     assert sizes[1] < 15 * sizes[0]
     exact = jax.grad(lambda g: g * g * jnp.sum((1 + g) ** (2 * np.arange(500))))(-1e-4)
-    assert short(-1e-4) == pytest.approx(exact)
+    assert short(-1e-4) == pytest.approx(exact.item())
 
 
 def test_orbits_and_multipliers_are_differentiable():
@@ -157,7 +157,7 @@ def test_tune_finds_a_known_optimum_and_never_returns_worse():
     best = cx.LQR(system, 0, cx.Kick(), wait=False, control_cost=9)
     options = {"steps": 30, "window": 30, "loss": lambda s, u: s @ s + 9 * u @ u, "progress": False}
     tuned = cx.tune(system, given, starts, iterations=100, **options)
-    assert tuned(1.0) == pytest.approx(best(1.0), rel=0.02)
+    assert tuned(1.0).item() == pytest.approx(best(1.0).item(), rel=0.02)
     assert cx.tune(system, best, starts, iterations=5, optimizer=optax.sgd(1e3), **options) is best
 
 

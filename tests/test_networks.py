@@ -9,6 +9,8 @@ import scipy.sparse
 import chaosjax as cx
 from chaosjax.analysis.networks import pinned_growth
 
+pytestmark = pytest.mark.usefixtures("few_rounds")
+
 LOGISTIC, PAPER = cx.systems.Logistic(), cx.systems.PaperNetwork()
 RING = cx.Network(LOGISTIC, nx.cycle_graph(40), 0.1)
 
@@ -72,8 +74,7 @@ def test_the_node_and_the_coupling_are_learned_from_a_recording():
     assert result.held.all() and result.capture_time.mean() < 5.5
 
 
-def test_chosen_sites_are_the_best_pair_and_hold_a_strongly_coupled_network(monkeypatch):
-    monkeypatch.setattr(cx.planning.search, "_ROUNDS", ((13, 0), (15, 0)))
+def test_chosen_sites_are_the_best_pair_and_hold_a_strongly_coupled_network():
     strong = cx.systems.PaperNetwork(coupling=0.6)
     sites = cx.choose_sites(strong, 2)
     best = min(pinned_growth(strong, pair) for pair in itertools.combinations(range(6), 2))

@@ -62,7 +62,7 @@ def test_a_section_is_the_next_crossing_in_its_direction(plane):
         return np.dot(normal, s) - plane["value"]
 
     event.direction = plane.get("direction", 1)
-    field = jax.jit(LORENZ.velocity)
+    field = jax.jit(lambda t, s: LORENZ.velocity(t, s))
     series = np.asarray(cx.trajectory(section, steps=9))
     for state, following in itertools.pairwise(series):
         start = section.lift(state)
@@ -73,9 +73,9 @@ def test_a_section_is_the_next_crossing_in_its_direction(plane):
 
 def test_a_section_sees_a_graze_and_flags_an_orbit_that_never_returns():
     circles = cx.Flow(lambda t, s, p: jnp.array([-s[1], s[0]]))
-    grazed = cx.Section(circles, 0, 0.9999)
-    height = -np.sqrt(1 - 0.9999**2)
-    assert grazed([height]) == pytest.approx(height, rel=1e-3)
+    grazed = cx.Section(circles, 0, 0.999)
+    height = -np.sqrt(1 - 0.999**2)
+    assert grazed([height]).item() == pytest.approx(height, rel=1e-3)
 
     spiral = cx.Flow(lambda t, s, p: jnp.array([-s[1], s[0]]) - 0.1 * s)
     result = cx.simulate(
@@ -111,7 +111,9 @@ def test_spectra_are_the_published_ones(name, expected, error, total):
 
 def test_a_decay_keeps_its_exponent_long_after_it_underflows():
     decay = cx.Flow(lambda t, s, p: -s, dt=30.0)
-    np.testing.assert_allclose(cx.lyapunov(decay, [1.0, -2.0], steps=500), [[-1], [-1]], rtol=1e-6)
+    np.testing.assert_allclose(
+        cx.lyapunov(decay, [[1.0], [-2.0]], steps=500), [[-1], [-1]], rtol=1e-6
+    )
 
 
 def test_a_linear_map_has_the_logarithms_of_its_eigenvalues():

@@ -1,11 +1,9 @@
 """The paper's experiments, their figures and the command."""
 
-import dataclasses
 import json
 
 import matplotlib.pyplot as plt
 import numpy as np
-import pytest
 from typer.testing import CliRunner
 
 import chaosjax as cx
@@ -13,21 +11,13 @@ from chaosjax.cli import app
 from chaosjax.paper.experiments import EXPERIMENTS
 from chaosjax.paper.figure import figure
 
-# The network is cut to a tenth of the paper's size here. CI also runs it whole.
-SMALL = dataclasses.replace(EXPERIMENTS["network"], samples=25_000, sizes=(800, 7))
 
-
-@pytest.mark.parametrize(
-    ("experiment", "steps"),
-    [(EXPERIMENTS["henon"], 6.9), (EXPERIMENTS["lorenz"], 5.4), (SMALL, 4.3)],
-    ids=["henon", "lorenz", "network"],
-)
-def test_experiments_hold_and_beat_the_hold_alone(experiment, steps):
-    outcome = experiment.run(seed=11)
+def test_the_henon_experiment_holds_and_beats_the_hold_alone():
+    """CI also runs all five whole, through the command."""
+    outcome = EXPERIMENTS["henon"].run(seed=11)
     learned, alone = outcome.learned.summary(), outcome.hold_alone.summary()
-    assert learned["held"] >= 0.999
-    assert learned["capture_mean"] < min(steps, alone["capture_mean"])
-    assert all(ax.has_data() for ax in figure(outcome, experiment.title).axes)
+    assert learned["held"] >= 0.999 and learned["capture_mean"] < 6.6 < alone["capture_mean"]
+    assert all(ax.has_data() for ax in figure(outcome, "Hénon").axes)
 
 
 def test_reproduce_runs_one_by_name_and_keeps_the_others(tmp_path):

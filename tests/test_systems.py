@@ -123,7 +123,9 @@ def test_a_blow_up_is_an_escape():
 
 def test_a_flow_is_differentiable_in_its_parameters():
     def final(rate):
-        return cx.trajectory(cx.Flow(lambda t, s, p: p * s, rate, 0.5), 2.0, steps=5)[-1, 0]
+        return cx.trajectory(cx.Flow(lambda t, s, p: (p + rate) * s / 2, rate, 0.5), 2.0, steps=5)[
+            -1, 0
+        ]
 
     np.testing.assert_allclose(jax.grad(final)(-0.3), 4 * np.exp(-0.6), rtol=1e-5)
 

@@ -3,13 +3,12 @@
 import dataclasses
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from ..core.checks import ChaosError, as_numbers
 from ..core.precision import in_float64
-from ..rollout.controller import Controller, NoControl
+from ..rollout.controller import Controller, NoControl, live
 from ..rollout.free import sample_attractor
 from ..rollout.simulate import simulate
 from ..systems.actuators import Actuator
@@ -44,8 +43,9 @@ class Saturated(Controller):
     actuator: Actuator
     law: Linear
 
+    @live
     def step(self, memory: None, observation: Array) -> tuple[None, Array]:
-        _, u = self.law.level(jnp.atleast_1d(jnp.asarray(observation)), self.goal)
+        _, u = self.law.level(observation, self.goal)
         return None, self.actuator.clip(u)
 
     def __repr__(self) -> str:

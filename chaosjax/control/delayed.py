@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..core.checks import ChaosError, Numbers, as_count, as_numbers, as_positive, as_state
-from ..rollout.controller import Controller
+from ..rollout.controller import Controller, live
 from ..systems.actuators import Actuator, Knob, as_actuator
 from ..systems.flow import Flow
 from ..systems.orbit import Cycle, Orbit, as_goal
@@ -70,10 +70,11 @@ class Pyragas(Controller):
         """The count of steps, and a ring of the past values of `K s + R u`."""
         return jnp.int32(0), jnp.zeros((self.lags[-1], len(self.gain)))
 
+    @live
     def step(self, memory: tuple[Array, Array], observation: Array) -> tuple[Any, Array]:
         count, ring = memory
         size = self.lags[-1]
-        present = self.gain @ jnp.atleast_1d(jnp.asarray(observation))
+        present = self.gain @ observation
         reads = (
             lax.dynamic_index_in_dim(ring, (count - lag) % size, 0, False) for lag in self.lags
         )

@@ -7,12 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..analysis.identify import FittedModel
 from ..core.checks import (
     ChaosError,
     as_key,
     as_level,
+    as_positive,
     as_recordings,
+    is_delayed,
     per_component,
+    refuse_kicks,
+    require_type,
 )
 from ..core.precision import in_float64
 from ..core.scalarize import CARRIED
@@ -20,6 +25,7 @@ from ..planning.search import search
 from ..planning.sources import (
     LEAST_HELD,
     Knowledge,
+    from_fitted,
     from_model,
     from_recordings,
     loose,
@@ -30,12 +36,13 @@ from ..planning.task import Task, surroundings
 from ..rollout.free import sample_attractor
 from ..rollout.result import Result
 from ..rollout.simulate import simulate
-from ..systems.actuators import Actuator, Kick, as_actuator, spanning
+from ..systems.actuators import Actuator, Kick, Knob, as_actuator, spanning
 from ..systems.graph import Graph
 from ..systems.network import Network
 from ..systems.orbit import Orbit, as_orbit
 from ..systems.system import System
 from .design_network import design_network
+from .history import History
 from .hold import Hold
 from .laws import Linear, LocalLaw, Snap
 from .linearise import exact, linearise
@@ -69,6 +76,9 @@ def design(
     neighbourhood's, and the goal must be synchronous: one node's orbit will do. Only a network of
     up to 16 components, with a knob or a kick on some of them, is planned for as a whole.
 
+    On a model from `cx.fit_model`, the goal and `tol` are those of the measurement, and the
+    controller takes one raw measurement at a time.
+
     Args:
         source: A system with a `start`; or one recording `(steps, d)`, or a list of them.
         goal: An `Orbit`, or its points.
@@ -83,6 +93,11 @@ def design(
     """
     key = as_key(key)
     rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    refuse_kicks(is_delayed(source))
+    if isinstance(source, FittedModel):
+        if observation_noise is not None or process_noise is not None:
+            raise ChaosError("A fitted model's own error is the noise to plan for: state no other.")
+        return _design_fitted(source, goal, actuator, tol, key, rng)
     if graph is not None:
         source, cloud = network_from_recordings(source, goal, actuator, Graph(graph), rng)
     if isinstance(source, Network) and as_orbit(goal).dimension == source.node.dimension:
@@ -113,6 +128,31 @@ def design(
     else:
         known = from_recordings(as_recordings("source", source, size), goal, actuator, rng)
     return _design(known, goal, actuator, tol, stated, key, rng)
+
+
+def _design_fitted(model: Any, goal: Any, knob: Any, tol: Any, key: Array, rng: Any) -> History:
+    """Plan in delay coordinates, and keep them up from one measurement at a time."""
+    fitted, size = model.params["forecast"], model.dimension
+    refuse_kicks(isinstance(knob, Kick))
+    require_type("actuator", knob, Knob, f"cx.Knob({fitted.name!r}, bound)")
+    bound = spanning(knob, size, 3, "design").max()
+    if bound > 1.5 * model.jiggle:
+        raise ChaosError(
+            f"The bound of {bound:g} is beyond the knob's jiggle of {model.jiggle:.3g} in the "
+            "recording, where the model knows nothing. Lower it, or record with a larger jiggle."
+        )
+    points = as_orbit(goal).points
+    goal = exact(model, Orbit(points if points.shape[1] == size else model.lift(points[:, 0])))
+    # A miss of the model grows until a command can answer it.
+    jitter = model.error * max(abs(goal.multipliers[0]) ** (1 / goal.period), 1) ** fitted.delay
+    tol = (
+        max(0.01 * model.states[:, 0].std(), 12 * jitter)
+        if tol is None
+        else as_positive("tol", tol)
+    )
+    tol = np.where(np.arange(size) < fitted.measurements, tol, 2 * bound)
+    known = from_fitted(model)
+    return History(_design(known, goal, knob, tol, {}, key, rng), fitted.measurements)
 
 
 def _is_nodewise(network: Network, actuator: Actuator) -> bool:

@@ -1,5 +1,6 @@
 """Which numbers of a controller `tune` may turn, and what a natural change of each is."""
 
+import dataclasses
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -53,18 +54,23 @@ def dials(controller: Controller) -> Dials:
         return Dials(lambda c: [c.gain], [4 * gain])
 
     stepwise = isinstance(controller, NoControl | Learned | ToNearest | Planned | Nodewise | Shots)
-    if stepwise or not _own_numbers(controller):
+    own = [i for i, leaf in enumerate(_own_leaves(controller)) if eqx.is_inexact_array(leaf)]
+    if stepwise or not own:
         raise ChaosError(
             f"{controller!r:.80} has no useful gradient. Make a smooth controller from it with "
             "cx.learn(controller, states, cx.MLP()) or cx.GP(), and tune that."
         )
-    return Dials(_own_numbers, [np.abs(x).max() or 1.0 for x in _own_numbers(controller)])
+
+    def where(controller: Controller) -> list:
+        return [_own_leaves(controller)[i] for i in own]
+
+    return Dials(where, [np.abs(x).max() or 1.0 for x in where(controller)])
 
 
-def _own_numbers(controller: Any) -> list:
-    """The float arrays of a user's controller, beside those of its goal and its actuator."""
-    parts = (part for name, part in vars(controller).items() if name not in ("goal", "actuator"))
-    return [x for x in jax.tree.leaves(list(parts)) if eqx.is_inexact_array(x)]
+def _own_leaves(controller: Any) -> list:
+    """The leaves of a user's controller, beside those of its goal and its actuator."""
+    names = (field.name for field in dataclasses.fields(controller))
+    return jax.tree.leaves([getattr(controller, n) for n in names if n not in ("goal", "actuator")])
 
 
 def _weight_scale(model: KernelSum, controller: Controller) -> np.ndarray:

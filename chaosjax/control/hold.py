@@ -9,7 +9,7 @@ from jax import Array
 
 from ..core import lanes
 from ..core.checks import ChaosError, as_level, per_component
-from ..rollout.controller import Controller, NoControl, Wrapper, as_controller
+from ..rollout.controller import Controller, NoControl, Wrapper, as_controller, live
 from ..systems.actuators import Actuator, Kick
 from ..systems.orbit import as_orbit
 from ..systems.system import System
@@ -58,8 +58,8 @@ class Hold(Wrapper):
     def init(self, observation: Array) -> Any:
         return self.inner.init(observation)
 
+    @live
     def step(self, memory: Any, observation: Array) -> tuple[Any, Array]:
-        observation = jnp.atleast_1d(jnp.asarray(observation))
         near, held = self.law(observation, self.goal, self.actuator)
         if not jax.tree.leaves(memory) and not isinstance(self.inner, NoControl):
             u = lanes.if_any(~near, lambda: self.inner.step(memory, observation)[1])

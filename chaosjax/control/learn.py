@@ -4,7 +4,6 @@ import dataclasses
 import functools
 from typing import Any
 
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from scipy.spatial import KDTree
@@ -16,7 +15,7 @@ from ..regression.gp import GP
 from ..regression.mlp import Perceptron
 from ..regression.regressor import Model, Regressor, scale_of
 from ..regression.table import Lookup, Table
-from ..rollout.controller import Controller, NoControl, as_controller, controls
+from ..rollout.controller import Controller, NoControl, as_controller, controls, live
 from ..systems.actuators import Actuator, Kick, stopped_at
 from ..systems.orbit import Orbit
 from .hold import inside_hold
@@ -45,8 +44,8 @@ class Learned(Controller):
     def costly(self) -> bool:
         return not isinstance(self.model, Lookup)
 
+    @live
     def step(self, memory: None, observation: Array) -> tuple[None, Array]:
-        observation = jnp.atleast_1d(jnp.asarray(observation))
         u = self.model(observation)
         if self.landings is not None:
             u = stopped_at(self.landings, self.actuator.select(observation), u)  # type: ignore[attr-defined]

@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array, lax
 
 from ..core import lanes
-from ..core.checks import Numbers, as_count, require_type
-from ..rollout.controller import Controller, Wrapper, as_controller
+from ..core.checks import Numbers, as_count, refuse_kicks, require_type
+from ..rollout.controller import Controller, Wrapper, as_controller, live
 from ..systems.actuators import Actuator, Kick, as_actuator
 from ..systems.orbit import Orbit
 from ..targets.target_set import TargetSet
@@ -26,8 +26,8 @@ class ToNearest(Controller):
     def costly(self) -> bool:
         return True
 
+    @live
     def step(self, memory: None, observation: Array) -> tuple[None, Array]:
-        observation = jnp.atleast_1d(jnp.asarray(observation))
         search = _bisected if self.points.shape[1] == 1 else _scanned
         target = lanes.take(self.points, search(self.points, lax.stop_gradient(observation)))
         return None, self.actuator.clip(self.actuator.select(target - observation))
@@ -48,6 +48,7 @@ def Nearest(
         hold: Whether to kick straight to the goal from within `targets.radius`.
     """
     require_type("targets", targets, TargetSet, "a TargetSet, as from cx.targets_from_series")
+    refuse_kicks(targets.delayed)
     kick: Any = as_actuator(actuator, targets.goal.dimension)
     require_kick(kick, "The nearest-target rule")
     points = targets.points if targets.goal.dimension > 1 else np.sort(targets.points, axis=0)
@@ -86,6 +87,7 @@ class Coasting(Wrapper):
     def init(self, observation: Array) -> tuple[Array, Any]:
         return jnp.int32(0), self.inner.init(observation)
 
+    @live
     def step(self, memory: tuple[Array, Any], observation: Array) -> tuple[Any, Array]:
         count, (remembered, u) = memory[0], self.inner.step(memory[1], observation)
         following = jnp.where(count + 1 < self.steps, count + 1, 0)

@@ -9,7 +9,7 @@ from jax import Array
 
 from ..core import lanes
 from ..core.checks import Numbers
-from ..rollout.controller import Controller
+from ..rollout.controller import Controller, live
 from ..systems.actuators import Kick, stopped_at
 from ..systems.network import Network
 from ..systems.orbit import Orbit
@@ -45,6 +45,7 @@ class Nodewise(Controller):
     def init(self, observation: Array) -> Array | None:
         return None if self.goal.period == 1 else jnp.int32(0)
 
+    @live
     def step(self, memory: Any, observation: Array) -> tuple[Any, Array]:
         states = jnp.reshape(observation, self.limits.shape)
         phase: Any = 0 if memory is None else memory

@@ -9,7 +9,7 @@ from ..core import lanes
 from ..core.checks import Numbers, as_states
 from ..planning.values import LOST
 from ..regression.cells import Cells
-from ..rollout.controller import Controller
+from ..rollout.controller import Controller, live
 from ..systems.actuators import Actuator
 from ..systems.orbit import Orbit
 
@@ -32,8 +32,9 @@ class Planned(Controller):
     observation_noise: Numbers
     process_noise: Numbers
 
+    @live
     def step(self, memory: None, observation: Array) -> tuple[None, Array]:
-        cell = self.cells(jnp.atleast_1d(jnp.asarray(observation)))
+        cell = self.cells(observation)
         return None, lanes.take(self.controls, lanes.take(self.choices, cell))
 
     def steps_to_go(self, state: Any) -> Array:

@@ -9,7 +9,7 @@ from jax import Array, lax
 from ..core import lanes
 from ..core.checks import Numbers, as_count
 from ..core.precision import in_float64
-from ..rollout.controller import Controller
+from ..rollout.controller import Controller, live
 from ..systems.actuators import Actuator, spanning
 from ..systems.orbit import Orbit
 from ..systems.system import DIVERGED, System
@@ -33,8 +33,9 @@ class Shots(Controller):
     def costly(self) -> bool:
         return True
 
+    @live
     def step(self, memory: None, observation: Array) -> tuple[None, Array]:
-        start = lax.stop_gradient(jnp.atleast_1d(jnp.asarray(observation)))
+        start = lax.stop_gradient(observation)
         limit = DIVERGED * lanes.larger(lanes.norm(start), 1.0)
         never = jnp.full((), self.horizon + 1, start.dtype)
 

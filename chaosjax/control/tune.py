@@ -137,11 +137,11 @@ def tune(
         if window is None
         else as_count("window", window, most=steps)
     )
-    noises = (
+    seen, moved = (
         as_noise(name, level, size, key, 2 + i) for i, (name, level) in enumerate(noise.items())
     )
     criterion = Criterion(type(goal)(goal.points), tol, np.int32(1))  # type: ignore[arg-type]
-    loop = Loop(system, controller, criterion, None, *noises, None, window, False, False)  # type: ignore[arg-type]
+    loop = Loop(system, controller, criterion, None, seen, moved, None, window, False, False)
     trainer = Trainer(loop, *knobs, cost)
     if optimizer is None:
         optimizer = optax.adam(optax.cosine_decay_schedule(0.015, iterations, 0.05))

@@ -19,6 +19,23 @@ class ChaosError(ValueError):
     """Bad input, or a job that cannot be done. The message says what to change."""
 
 
+class Delayed(np.ndarray):
+    """Marks states in delay coordinates, which no actuator can move one by one."""
+
+
+def refuse_kicks(delayed: bool) -> None:
+    if delayed:
+        raise ChaosError(
+            "These are delayed coordinates, which cannot be kicked one by one. Record while a knob "
+            "is jiggled, and use cx.fit_model with a cx.Knob."
+        )
+
+
+def is_delayed(series: Any) -> bool:
+    parts = series if isinstance(series, list | tuple) else [series]
+    return any(isinstance(part, Delayed) and part.shape[1:] > (1,) for part in parts)
+
+
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
@@ -85,6 +102,14 @@ def as_recordings(name: str, value: Any, dimension: int) -> list[np.ndarray]:
     if listed and len(value) and _is_series(value[0], dimension):
         return [as_states(f"{name}[{i}]", part, dimension)[0] for i, part in enumerate(value)]
     return [as_states(name, value, dimension)[0]]
+
+
+def recorded_dimension(series: Any) -> int:
+    """The length of a state, in one series or a list of them. A list of flat ones is of signals."""
+    first = series[0] if isinstance(series, list | tuple) and len(series) else series
+    if first is series or np.ndim(first) == 2:
+        return np.shape(first)[-1] if np.ndim(first) > 1 else 1
+    return np.size(first) if np.size(first) < len(series) else 1
 
 
 def _is_series(item: Any, dimension: int) -> bool:

@@ -33,7 +33,9 @@ class _Within(eqx.Module):
         return (goal.follow(state, 0, self.radius)[1],)
 
 
-class _ByCell(eqx.Module):
+class ByCell(eqx.Module):
+    """One value for each cell of a tree."""
+
     cells: Cells
     values: Numbers
 
@@ -66,7 +68,7 @@ def node_value(
 
     shape = np.ceil(12 * np.ptp(cloud, axis=0) / tol)
     if np.prod(shape) > _MOST_TABLE:
-        return _ByCell(plan.cells, jnp.asarray(plan.steps))
+        return ByCell(plan.cells, jnp.asarray(plan.steps))
     # One cell's value carries the luck of its few samples, so the table takes a local mean.
     grid = Grid.around(cloud, tuple(shape.astype(int).tolist()))
     draws, centres = int(np.clip(_MOST_TABLE // np.prod(shape), 4, 256)), grid.centres()

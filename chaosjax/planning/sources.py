@@ -75,6 +75,15 @@ def from_model(system: System, key: Array) -> Knowledge:
     return Knowledge(system, system, states, advance_batch(system, states).state, noise)
 
 
+def from_fitted(model: Any) -> Knowledge:
+    """A model in delay coordinates, whose misses enter as noise on each new measurement."""
+    noise = silence(model.dimension) | {"process_noise": model.error * np.eye(model.dimension)[0]}
+    remedy = f" The model predicts a measurement to {model.error:.2g}: cleaner data would help."
+    return Knowledge(
+        model, model, model.states, advance_batch(model, model.states).state, noise, remedy
+    )
+
+
 def from_recordings(recordings: list, goal: Orbit, actuator: Actuator, rng: Any) -> Knowledge:
     states, images = _steps(recordings)
     fit = estimate(states, images, goal, _kick_sizes(actuator, states), rng)

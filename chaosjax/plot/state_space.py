@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ..core.checks import ChaosError, as_count, as_recordings, require_type
+from ..core.checks import ChaosError, as_count, as_recordings, recorded_dimension, require_type
 from ..rollout.controller import Controller, as_controller
 from ..systems.network import Network
 from ..targets.target_set import TargetSet
-from .style import BLUE, GREY, RED, SKY, Axes, axes, scatter, symbol
+from .style import BLUE, COLOURS, GREY, RED, SKY, Axes, axes, scatter, symbol
 
 _MOST_POINTS = 20_000
 
@@ -110,6 +110,31 @@ def steps_to_go(
         goal = goal[:, _project(ax, goal.shape[1], components)]
     scatter(ax, goal, marker="*", s=160, color=RED, edgecolors="white", zorder=3, label="goal")
     ax.legend(fontsize="small")
+    return ax
+
+
+def return_map(series: Any, orbits: Any = (), *, ax: Axes | None = None) -> Axes:
+    """Each value of a recording's first component against the one before, with these orbits."""
+    parts = as_recordings("series", series, recorded_dimension(series))
+    pairs = _thinned(np.concatenate([np.column_stack([p[:-1, 0], p[1:, 0]]) for p in parts]))
+    ax = axes(ax)
+    scatter(ax, pairs, s=9 if len(pairs) < 3000 else 2, color="#707070", linewidths=0)
+    ax.axline((pairs[0, 0], pairs[0, 0]), slope=1, color=GREY, linewidth=0.8)
+    for number, orbit in enumerate(orbits):
+        values = np.asarray(orbit.points)[:, 0]
+        style = {
+            "marker": "*oDs^v"[(orbit.period - 1) % 6],
+            "color": COLOURS[number % len(COLOURS)],
+        }
+        label, size = (
+            f"period {orbit.period}, from {values[0]:.4g}",
+            190 if orbit.period == 1 else 50,
+        )
+        points = np.column_stack([values, np.roll(values, -1)])
+        scatter(ax, points, s=size, edgecolors="white", label=label, zorder=3, **style)
+    ax.set(xlabel="$x_n$", ylabel="$x_{n+1}$")
+    if len(orbits):
+        ax.legend(fontsize="small")
     return ax
 
 

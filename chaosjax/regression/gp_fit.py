@@ -37,7 +37,41 @@ def _tuned(x: Array, y: Array, iterations: int) -> Any:
     kernel = gpx.kernels.Matern32(lengthscale=jnp.full(x.shape[1], 0.1), variance=jnp.ones(()))
     prior = gpx.gps.Prior(kernel=kernel, mean_function=gpx.mean_functions.Zero())
     model = prior * gpx.likelihoods.Gaussian(obs_stddev=jnp.asarray(0.1))
+    return _smoothed(_optimised(model, x, y, iterations))
 
+
+def smooth_mean(
+    x: np.ndarray, y: np.ndarray, lengths: np.ndarray, inducing: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The centres, weights and length scales of a sparse mean with a Gaussian kernel.
+
+    `lengths` is where the search for the length scales begins. This is for smooth dynamics under
+    little noise, which the Matérn kernel would need far more points to follow.
+    """
+    model = batch.run(_tuned_smooth, x[:_TUNING_POINTS], y[:_TUNING_POINTS], lengths)
+    kernel = model.prior.kernel
+    lengths = np.asarray(kernel.lengthscale)
+    order = _spread_first(x / lengths, inducing)
+    weights = _sparse_weights(model, x[order], y[order], inducing)
+    return x[order[:inducing]], weights * np.asarray(kernel.variance), lengths
+
+
+def _tuned_smooth(x: Array, y: Array, lengths: Array) -> Any:
+    kernel = gpx.kernels.RBF(lengthscale=lengths, variance=jnp.ones(()))
+    prior = gpx.gps.Prior(kernel=kernel, mean_function=gpx.mean_functions.Zero(), jitter=1e-10)
+    return _optimised(prior * gpx.likelihoods.Gaussian(obs_stddev=jnp.asarray(0.02)), x, y, 120)
+
+
+def _spread_first(x: np.ndarray, count: int) -> np.ndarray:
+    """An order of the rows that begins with `count`, each the furthest from those before it."""
+    chosen, distances = [0], np.full(len(x), np.inf)
+    for _ in range(count - 1):
+        distances = np.minimum(distances, np.sum((x - x[chosen[-1]]) ** 2, axis=1))
+        chosen.append(int(np.argmax(distances)))
+    return np.append(chosen, np.setdiff1d(np.arange(len(x)), chosen))
+
+
+def _optimised(model: Any, x: Array, y: Array, iterations: int) -> Any:
     def loss(model: Any, data: Any) -> Array:
         def likelihood(column: Array) -> Array:
             return gpx.objectives.conjugate_mll(model, gpx.Dataset(data.X, column[:, None]))
@@ -53,7 +87,7 @@ def _tuned(x: Array, y: Array, iterations: int) -> Any:
         num_iters=iterations,
         verbose=False,
     )
-    return _smoothed(paramax.unwrap(model))
+    return paramax.unwrap(model)
 
 
 def _smoothed(model: Any) -> Any:

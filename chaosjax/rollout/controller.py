@@ -1,6 +1,7 @@
 """The controller interface, and the two simplest controllers."""
 
 import abc
+import functools
 import weakref
 from collections.abc import Callable
 from typing import Any
@@ -8,10 +9,11 @@ from typing import Any
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..core import batch, lanes
-from ..core.checks import ChaosError, as_states, require_type
+from ..core.checks import ChaosError, as_numbers, as_states, require_type
 from ..core.precision import cast
 from ..systems.actuators import Actuator, as_actuator
 from ..systems.orbit import Orbit, as_goal
@@ -26,6 +28,8 @@ class Controller(eqx.Module):
 
     goal: eqx.AbstractVar[Orbit]
     actuator: eqx.AbstractVar[Actuator]
+
+    __hash__ = object.__hash__  # So that `jax.jit(controller)` works.
 
     def init(self, observation: Array) -> Any:
         """The memory to begin with: any pytree of arrays, or `None` for a memoryless controller."""
@@ -44,22 +48,34 @@ class Controller(eqx.Module):
         """u for one state `(d,)` or a batch `(n, d)`. Only a memoryless controller has this."""
         states, single = as_states("state", state, as_goal(self.goal).dimension)
         if single and batch.is_eager():
-            return _bound(self)(states[0])
+            return _bound(_control, self)(states[0])
         if single:
             return batch.run(_control, cast(self), cast(states[0]))
         return jnp.asarray(controls(self, states))
 
 
-_BOUND: dict[tuple[int, bool], Callable] = {}
+_BOUND: dict[tuple, Callable] = {}
 
 
-def _bound(controller: Controller) -> Callable:
-    """One state's u, prepared once for each controller, since a live experiment waits for it."""
-    key = id(controller), jax.config.read("jax_enable_x64")
+def _bound(function: Callable, controller: Any) -> Callable:
+    """A function of a controller, prepared once, since a live experiment waits for each call."""
+    key = function, id(controller), jax.config.read("jax_enable_x64")
     if key not in _BOUND:
-        _BOUND[key] = batch.bind(_control, cast(controller))
+        _BOUND[key] = batch.bind(function, cast(controller))
         weakref.finalize(controller, _BOUND.pop, key)
     return _BOUND[key]
+
+
+def live(step: Callable) -> Any:
+    """Compile a controller's `step` for calls from a plain Python loop."""
+
+    @functools.wraps(step)
+    def wrapped(self: Any, memory: Any, observation: Any) -> Any:
+        if not batch.is_eager():
+            return step(self, memory, jnp.atleast_1d(jnp.asarray(observation)))
+        return _bound(step, self)(memory, np.atleast_1d(as_numbers("observation", observation)))
+
+    return wrapped
 
 
 def controls(controller: Controller, states: Any) -> Any:

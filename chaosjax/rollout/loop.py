@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from ..core import lanes
 from ..core.checks import ChaosError
+from ..core.reverse import hoisted
 from ..systems.actuators import Force
 from ..systems.system import DIVERGED, System
 from .controller import Controller
@@ -98,7 +99,10 @@ class Loop(eqx.Module):
         """Observe, act, evolve. With `memory` as `FREE`, there is no control."""
         if self.transformed:
             # A step that ends in NaN is not taken, since even a zero times its derivative is NaN.
-            doomed = _foreseen(self, plant, memory, lane, index) > 0
+            def escapes(state: Array) -> Array:
+                return self._step(plant._replace(state=state), memory, lane, index).plant.escaped
+
+            doomed = _foreseen(hoisted(escapes, plant.state), plant.state) > 0
             state = jnp.where(doomed, lane.parking, plant.state)
             plant = plant._replace(state=state, escaped=plant.escaped | doomed)
         return self._step(plant, memory, lane, index)
@@ -127,14 +131,14 @@ class Loop(eqx.Module):
 
 
 @eqx.filter_custom_jvp
-def _foreseen(loop: Loop, plant: Plant, memory: Any, lane: Lane, index: Array) -> Array:
+def _foreseen(escapes: Callable, state: Array) -> Array:
     """Whether the coming step escapes, which is worked out only under differentiation."""
-    return jnp.where(plant.state[0] < plant.state[0], 1.0, 0.0)
+    return jnp.where(state[0] < state[0], 1.0, 0.0)
 
 
 @_foreseen.def_jvp
 def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
-    escapes = lanes.call(lambda: primals[0]._step(*primals[1:]).plant.escaped)
+    escapes = lanes.call(*primals)
     return lax.stop_gradient(jnp.where(escapes, 1.0, 0.0)), jnp.zeros(())
 
 

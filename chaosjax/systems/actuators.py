@@ -10,7 +10,15 @@ import numpy as np
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import ChaosError, Numbers, as_count, as_level, per_component, require_type
+from ..core.checks import (
+    ChaosError,
+    Numbers,
+    as_count,
+    as_level,
+    per_component,
+    refuse_kicks,
+    require_type,
+)
 from .system import Sample, System
 
 
@@ -89,6 +97,7 @@ class Kick(_OnComponents):
     """
 
     def apply(self, system: System, state: Array, u: Array, index: Any = 0) -> tuple[Sample, Array]:
+        refuse_kicks(system.delayed)
         if system.domain is None:
             return system.advance(state + self.spread(u, state), index), u
         low, high = (self.select(jnp.broadcast_to(edge, state.shape)) for edge in system.domain)

@@ -6,12 +6,14 @@ from typing import Any
 import diffrax
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from ..core.batch import FEW, is_eager
 from ..core.checks import ChaosError, Numbers, as_count, as_positive, require_type
 from ..core.precision import in_float64
+from ..core.reverse import hoisted
 from .integrate import Integrator, differentiable, has_kinks
 from .system import Sample, System, advance_batch, as_definition, describe, evaluate
 
@@ -93,8 +95,15 @@ class Flow(System):
 
     def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:
         if self.substeps is None:
-            return _adaptive_sample(self, state, index, force)
+            return _adaptive_sample(self.explicit(state), state, index, force)
         return self.integrator(state, index * self.dt, force).in_equal_steps(self.substeps)
+
+    def explicit(self, state: Array) -> "Flow":
+        """The same flow, with whatever its field closes over among its leaves."""
+        field = hoisted(self.velocity, jnp.zeros((), state.dtype), state)
+        return eqx.tree_at(
+            lambda f: (f.field, f.params), self, (field, None), is_leaf=lambda x: x is None
+        )
 
     def with_params(self, params: Any) -> "Flow":
         params, _, _ = as_definition(params, None, None)
@@ -146,15 +155,23 @@ class Flow(System):
         return f"Flow({describe(self.field, self.params)}, dt={self.dt})"
 
 
-def audit_against(tighter: System, system: System, tolerance: Numbers, states: Numbers) -> None:
+def audit_against(
+    tighter: System,
+    system: System,
+    tolerance: Numbers,
+    states: Numbers,
+    floor: Any = 0,
+    worst: Any = np.nanmax,
+) -> None:
     """Compare with a tighter integration, since chaos can amplify errors within a sample."""
     states = states[:: -(-len(states) // FEW)]
     usual, tight = (advance_batch(each, states).state for each in (system, tighter))
-    sizes = np.abs([states, tight]).max(axis=(0, 2))
+    sizes = np.maximum(np.abs([states, tight]).max(axis=(0, 2)), floor)
     errors = np.abs(usual - tight).max(axis=1) / np.where(sizes > 0, sizes, 1)
-    if np.any(errors > max(tolerance, ACCURACY)):
+    error = worst(errors) if np.isfinite(errors).any() else 0
+    if error > max(tolerance, ACCURACY):
         raise ChaosError(
-            f"The integration is inaccurate: errors grow to {np.nanmax(errors):.1e} of the "
+            f"The integration is inaccurate: errors grow to {error:.1e} of the "
             "state's size within one sample. Give the flow a shorter `dt` or a smaller `tolerance`."
         )
 

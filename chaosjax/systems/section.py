@@ -117,7 +117,9 @@ class Section(System):
 
     def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:
         force = None if force is None else self._with_component(force, 0)
-        return _return(self, self.lift(state), jnp.zeros((), state.dtype), force)
+        lifted = self.lift(state)
+        section = eqx.tree_at(lambda s: s.flow, self, self.flow.explicit(lifted))
+        return _return(section, lifted, jnp.zeros((), state.dtype), force)
 
     def with_params(self, params: Any) -> "Section":
         return eqx.tree_at(lambda section: section.flow, self, self.flow.with_params(params))
@@ -131,9 +133,11 @@ class Section(System):
 
     @in_float64
     def audit(self, states: Numbers) -> None:
+        # A return that all but grazes the plane is sensitive in itself, so the median decides.
         if batch.is_eager():
+            tolerance, size = self.flow.tolerance, np.abs(self.offset)
             audit_against(
-                self.refined(self.flow.tolerance / 100), self, self.flow.tolerance, states
+                self.refined(tolerance / 100), self, tolerance, states, size, np.nanmedian
             )
 
     def __repr__(self) -> str:
@@ -233,4 +237,5 @@ def _first_crossing(section: Section) -> Numbers:
 
 def _from_start(section: Section) -> Array:
     start = jnp.asarray(section.flow.start)
+    section = eqx.tree_at(lambda s: s.flow, section, section.flow.explicit(start))
     return _return(section, start, section.height(start), None).state

@@ -41,6 +41,8 @@ class System(eqx.Module):
     start: eqx.AbstractVar[Numbers | None]
     domain: eqx.AbstractVar[tuple[Numbers, Numbers] | None]
 
+    __hash__ = object.__hash__  # So that `jax.jit(system)` works.
+
     @abc.abstractmethod
     def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:
         """Step number `index`, from one state `(d,)`, unchecked. A flow also takes a force."""
@@ -57,6 +59,11 @@ class System(eqx.Module):
     @property
     def continuous(self) -> bool:
         """Whether a sample is a stretch of physical time, found by integration."""
+        return False
+
+    @property
+    def delayed(self) -> bool:
+        """Whether its states are delay coordinates."""
         return False
 
     def audit(self, states: Numbers) -> None:

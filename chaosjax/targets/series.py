@@ -1,11 +1,12 @@
 """Target sets from recordings: the paper's model-free method."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
 
-from ..core.checks import ChaosError, as_count, as_positive, as_recordings
+from ..core.checks import ChaosError, as_count, as_positive, as_recordings, is_delayed
 from ..systems.orbit import Orbit, as_orbit
 from .target_set import TargetSet
 
@@ -48,15 +49,19 @@ def targets_from_series(
     ends = candidates[np.argsort(distances[candidates], kind="stable")[:count]]
     _require_orbit(samples, np.flatnonzero(ages[1:] > 0), goal, distances[ends[-1]])
     radius = float(distances[ends[-1]] if radius is None else as_positive("radius", radius))
+    delayed = is_delayed(series)
     if not closed:
-        return TargetSet(samples[ends - depth], np.full(count, depth), goal, radius)
+        return TargetSet(
+            samples[ends - depth], np.full(count, depth), goal, radius, delayed=delayed
+        )
 
     kept = np.zeros(len(samples), bool)
     for back in range(1, depth + 1):
         kept[ends - back] = True
     kept = np.flatnonzero(kept)
     kept = kept[tree.query(samples[kept], p=np.inf)[0] > radius]
-    return _closed(samples[kept], samples[kept + 1], goal, radius)
+    targets = _closed(samples[kept], samples[kept + 1], goal, radius)
+    return dataclasses.replace(targets, delayed=delayed)
 
 
 def _closed(points: np.ndarray, images: np.ndarray, goal: Orbit, radius: float) -> TargetSet:

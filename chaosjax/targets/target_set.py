@@ -22,6 +22,7 @@ class TargetSet:
         radius: The distance from the goal within which the hold takes over.
         successors: `(n,)`: the index of each point's next target, if the set is closed.
         symbols: `(n, length)`, if built from symbols: 0 for the left branch and 1 for the right.
+        delayed: Whether the points are delay coordinates, to which no kick can lead.
     """
 
     points: np.ndarray
@@ -30,6 +31,7 @@ class TargetSet:
     radius: float
     successors: np.ndarray | None = None
     symbols: np.ndarray | None = None
+    delayed: bool = False
 
     @property
     def words(self) -> list[str]:
