@@ -30,6 +30,8 @@ from .rollout.free import sample_attractor, trajectory
 from .rollout.laboratory import jiggle, score
 from .rollout.result import Result
 from .rollout.simulate import simulate
+from .sweeps.settings import choose_targets
+from .sweeps.sweep import sweep
 from .systems.actuators import Force, Kick, Knob
 from .systems.flow import Flow
 from .systems.network import Network
@@ -74,6 +76,7 @@ __all__ = [
     "Table",
     "TargetSet",
     "choose_sites",
+    "choose_targets",
     "design",
     "embed",
     "find_orbits",
@@ -93,6 +96,7 @@ __all__ = [
     "score",
     "simulate",
     "suggest_embedding",
+    "sweep",
     "systems",
     "targets_from_series",
     "targets_from_symbols",

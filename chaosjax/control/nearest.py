@@ -33,7 +33,7 @@ class ToNearest(Controller):
         return None, self.actuator.clip(self.actuator.select(target - observation))
 
     def __repr__(self) -> str:
-        return f"Nearest({len(self.points):,} targets, {self.actuator!r})"
+        return f"Nearest({len(np.unique(self.points, axis=0)):,} targets, {self.actuator!r})"
 
 
 def Nearest(
@@ -52,6 +52,10 @@ def Nearest(
     kick: Any = as_actuator(actuator, targets.goal.dimension)
     require_kick(kick, "The nearest-target rule")
     points = targets.points if targets.goal.dimension > 1 else np.sort(targets.points, axis=0)
+    # Repeats of the last point round the count up, so that sets of like sizes share a compilation.
+    points = np.pad(
+        points, ((0, -len(points) % (1 << max(len(points).bit_length() - 2, 5))), (0, 0)), "edge"
+    )
     rule = ToNearest(targets.goal, kick, points)
     return Hold(rule, max(targets.radius, np.finfo(np.float32).tiny)) if hold else rule
 

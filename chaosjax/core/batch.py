@@ -1,4 +1,4 @@
-"""Run a function of one item over a batch: compiled once, on every CPU core or on the GPU.
+"""Run a function of one item over a batch: compiled once, on every CPU core or on every device.
 
 XLA runs a loop on one core, and is fastest when the loop's arrays fit the cache. So a batch goes
 through in chunks of a fixed width, on a pool of threads. The fixed width also means that a new
@@ -15,6 +15,8 @@ import equinox as eqx
 import jax
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
+
+from . import devices
 
 # Lanes in a CPU chunk: for a handful of items, for costly items, for a cheap loop, and for a
 # single cheap step, which would take less time than the call.
@@ -66,15 +68,21 @@ def over_batch(
 
     count = len(items[0])
     width = _width(max(count, lanes) if fixed else count, lanes, size)
-    arrays = jax.device_put(arrays)
     items = tuple(np.asarray(item) for item in items)
+    # Each device gets a chunk of the same width, so no result depends on how many there are.
+    spread = jax.device_count() > 1 and count > width
+    if spread:
+        compiled, width = _compiled(function, static, True, True, True), width * jax.device_count()
+    arrays = devices.placed(arrays, split=False) if spread else jax.device_put(arrays)
 
-    def chunk(first: int) -> tuple[np.ndarray, ...]:
-        if first + width <= count:
-            return tuple(item[first : first + width] for item in items)
-        return tuple(item[np.minimum(np.arange(first, first + width), count - 1)] for item in items)
+    def chunk(first: int) -> tuple:
+        rows: Any = slice(first, first + width)
+        if first + width > count:
+            rows = np.minimum(np.arange(first, first + width), count - 1)
+        parts = tuple(item[rows] for item in items)
+        return devices.placed(parts, split=True) if spread else parts
 
-    if count <= width:
+    if count <= width and not spread:
         return jax.tree.map(lambda leaf: np.asarray(leaf)[:count], compiled(arrays, chunk(0)))
 
     executable = compiled.lower(arrays, chunk(0)).compile()
@@ -84,11 +92,11 @@ def over_batch(
 
     def work(first: int) -> None:
         with jax.enable_x64(x64):  # JAX's contexts do not reach other threads.
-            parts = jax.tree.leaves(executable(arrays, chunk(first)))
+            parts = devices.gathered(jax.tree.leaves(executable(arrays, chunk(first))))
         for result, part in zip(results, parts, strict=True):
             result[first : first + width] = np.asarray(part)[: count - first]
 
-    with ThreadPoolExecutor(cores() if _on_cpu() else 1) as pool:
+    with ThreadPoolExecutor(cores() if _on_cpu() and not spread else 1) as pool:
         list(pool.map(work, range(0, count, width)))
     return jax.tree.unflatten(structure, results)
 
@@ -123,7 +131,9 @@ def _partition(tree: Any) -> tuple[list[Any], Any]:
 
 
 @functools.lru_cache(maxsize=256)
-def _compiled(function: Callable, static: Any, batched: bool, eager: bool) -> Any:
+def _compiled(
+    function: Callable, static: Any, batched: bool, eager: bool, spread: bool = False
+) -> Any:
     structure, others = static
 
     def flat(arrays: list[Any], items: tuple) -> Any:
@@ -133,4 +143,5 @@ def _compiled(function: Callable, static: Any, batched: bool, eager: bool) -> An
         return jax.vmap(one)(*items) if batched else one(*items)
 
     # Only an outermost `jit` takes options.
-    return jax.jit(flat, compiler_options=_CPU_OPTIONS if eager and _on_cpu() else None)
+    options = _CPU_OPTIONS if eager and _on_cpu() else None
+    return jax.jit(devices.sharded(flat) if spread else flat, compiler_options=options)

@@ -40,6 +40,13 @@ def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 
 
+def identity_hash(module: Any) -> int:
+    """Lets `jax.jit` take a module. A traced one stays out of JAX's caches, which compare keys."""
+    if is_traced(module):
+        raise TypeError(f"unhashable type: a traced {type(module).__name__}")
+    return id(module)
+
+
 def as_numbers(name: str, value: Any, *, finite: bool = True) -> Numbers:
     """A float array without NaN and, unless `finite` is off, without infinities."""
     if isinstance(value, jax.core.Tracer):

@@ -12,7 +12,7 @@ from jax.flatten_util import ravel_pytree
 
 def hoisted(function: Callable[..., Array], *examples: Array) -> Callable[..., Array]:
     """The function as a pytree of what it closes over, which a custom derivative must be given."""
-    closed = jax.make_jaxpr(function)(*examples)
+    closed = jax.make_jaxpr(lambda *xs: function(*xs))(*examples)
 
     def evaluate(constants: list, *arguments: Any) -> Array:
         given = (

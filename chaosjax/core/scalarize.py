@@ -61,7 +61,7 @@ def pack(parts: Sequence[Any], like: Any) -> Any:
 
 def on_scalars(function: Callable, *examples: Any) -> tuple[Callable, Any]:
     """`function` from unpacked arguments to its unpacked result, and that result's shapes."""
-    closed, shapes = jax.make_jaxpr(function, return_shape=True)(*examples)
+    closed, shapes = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*examples)
     # Taken apart here, so that it happens outside any loop that calls the function.
     constants = [
         _split(value, var.aval) if _is_small(var.aval, CARRIED) and not _is_known(value) else value

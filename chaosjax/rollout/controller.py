@@ -13,7 +13,7 @@ import numpy as np
 from jax import Array
 
 from ..core import batch, lanes
-from ..core.checks import ChaosError, as_numbers, as_states, require_type
+from ..core.checks import ChaosError, as_numbers, as_states, identity_hash, require_type
 from ..core.precision import cast
 from ..systems.actuators import Actuator, as_actuator
 from ..systems.orbit import Orbit, as_goal
@@ -29,7 +29,7 @@ class Controller(eqx.Module):
     goal: eqx.AbstractVar[Orbit]
     actuator: eqx.AbstractVar[Actuator]
 
-    __hash__ = object.__hash__  # So that `jax.jit(controller)` works.
+    __hash__ = identity_hash
 
     def init(self, observation: Array) -> Any:
         """The memory to begin with: any pytree of arrays, or `None` for a memoryless controller."""

@@ -8,11 +8,10 @@ import numpy as np
 from jax import Array
 
 from ..core.checks import is_traced
+from .totals import Totals
 
 if TYPE_CHECKING:
     import pandas as pd
-
-_Z = 1.959964  # The normal quantile of a 95% interval.
 
 
 class Result(eqx.Module):
@@ -55,39 +54,10 @@ class Result(eqx.Module):
         """The figures that printing shows.
 
         `held_low` and `held_high` are Wilson's 95% interval. The quantiles of the capture time
-        are over all starts, with a failure as infinity. Means are over those captured.
+        are over all starts, with a failure as infinity. Means are over those captured, and
+        `capture_mean_low` and `capture_mean_high` are the 95% interval of the mean time.
         """
-        times = np.asarray(self.capture_time).ravel()
-        count, captured = times.size, ~np.isnan(times)
-        share = np.mean(np.asarray(self.held))
-        spread = _Z * np.sqrt(share * (1 - share) / count + (_Z / (2 * count)) ** 2)
-        low, high = (share + _Z**2 / (2 * count) + np.array([-spread, spread])) / (
-            1 + _Z**2 / count
-        )
-        quantiles = np.quantile(
-            np.where(captured, times, np.inf), [0.5, 0.9, 0.99], method="inverted_cdf"
-        )
-
-        def mean(values: Array) -> float:
-            return np.ravel(values)[captured].mean(dtype=float) if captured.any() else np.nan
-
-        figures = {
-            "starts": count,
-            "held": share,
-            "held_low": np.clip(low, 0, share),
-            "held_high": np.clip(high, share, 1),
-            **dict(zip(["capture_median", "capture_90", "capture_99"], quantiles, strict=True)),
-            "capture_mean": mean(self.capture_time),
-            "effort_mean": mean(self.effort),
-            "holding_mean": mean(self.holding),
-            "peak_median": np.median(np.asarray(self.peak)),
-            "peak_max": np.max(np.asarray(self.peak)),
-            "escaped": np.count_nonzero(np.asarray(self.escaped)),
-            "inaccurate": np.count_nonzero(np.asarray(self.inaccurate)),
-        }
-        if self.capture_duration is not None:
-            figures["capture_duration_mean"] = mean(self.capture_duration)
-        return {name: np.asarray(value).item() for name, value in figures.items()}
+        return Totals.of(self).summary()
 
     def to_frame(self) -> "pd.DataFrame":
         """A table with one row a start. The last state is in `final_0`, `final_1` and so on."""

@@ -30,6 +30,9 @@ from .noise import Noise
 from .result import Result
 from .tally import Criterion
 
+DWELL = 50
+NOISES = ("observation_noise", "process_noise")
+
 
 def simulate(
     system: System,
@@ -38,7 +41,7 @@ def simulate(
     *,
     steps: int,
     tol: Any,
-    dwell: int = 50,
+    dwell: int = DWELL,
     switch_on: int = 0,
     observe: Callable[[Array], Array] | None = None,
     observation_noise: Any = 0,
@@ -73,6 +76,50 @@ def simulate(
         check: Whether an eager call raises when the goal is far from any orbit of the system, or
             the integration is inaccurate. Without it, read `held` and `inaccurate`.
     """
+    settings: Any = {"steps": steps, "tol": tol, "dwell": dwell, "switch_on": switch_on, "key": key}
+    noises = {"observation_noise": observation_noise, "process_noise": process_noise}
+    others: Any = {
+        "observe": observe,
+        "record": record,
+        "goal": goal,
+        "dtype": dtype,
+        "check": check,
+    }
+    loop, starts = prepare(system, controller, starts, **settings, **noises, **others)
+    items = cast(starts, dtype), np.arange(len(starts), dtype=np.uint32)
+    lanes = preferred_lanes(loop)
+    result = batch.over_batch(roll_out, (cast(loop, dtype),), items, lanes, starts.shape[1])
+    if check:
+        require_accuracy(result.inaccurate)
+    result = dataclasses.replace(result, switch_on=int(switch_on))
+    return jax.device_put(result) if batch.is_eager() else result
+
+
+def preferred_lanes(loop: Loop) -> int:
+    if loop.record:
+        return 4 * batch.FEW
+    return batch.COSTLY if loop.controller.costly or loop.system.continuous else batch.CHEAP
+
+
+def prepare(
+    system: System,
+    controller: Controller,
+    starts: Any,
+    *,
+    steps: Any,
+    tol: Any,
+    key: Any,
+    dtype: Any,
+    dwell: Any = DWELL,
+    switch_on: Any = 0,
+    observe: Any = None,
+    observation_noise: Any = 0,
+    process_noise: Any = 0,
+    record: Any = False,
+    goal: Any = None,
+    check: Any = True,
+) -> tuple[Loop, Any]:
+    """The loop and the `(n, d)` starts, from `simulate`'s arguments once they are checked."""
     system, controller = as_system(system), as_controller(controller)
     goal = as_goal(controller.goal if goal is None else goal, None if observe else system.dimension)
     starts, _ = as_states(
@@ -120,15 +167,7 @@ def simulate(
         bool(record),
         not eager,
     )
-    lanes = batch.COSTLY if controller.costly or system.continuous else batch.CHEAP
-    if record:
-        lanes = 4 * batch.FEW
-    items = cast(starts, dtype), np.arange(count, dtype=np.uint32)
-    result = batch.over_batch(roll_out, (cast(loop, dtype),), items, lanes, dimension)
-    if check:
-        require_accuracy(result.inaccurate)
-    result = dataclasses.replace(result, switch_on=switch_on)
-    return jax.device_put(result) if eager else result
+    return loop, starts
 
 
 def _observed_size(observe: Callable | None, dimension: int) -> int:

@@ -131,7 +131,7 @@ class Flow(System):
 
     def is_driven(self, state: Numbers) -> bool:
         """Whether the field reads the time."""
-        jaxpr = jax.make_jaxpr(self.velocity)(np.zeros(()), state).jaxpr
+        jaxpr = jax.make_jaxpr(lambda t, s: self.velocity(t, s))(np.zeros(()), state).jaxpr
         return any(var is jaxpr.invars[0] for equation in jaxpr.eqns for var in equation.invars)
 
     @in_float64

@@ -17,6 +17,7 @@ from ..core.checks import (
     as_numbers,
     as_state,
     as_states,
+    identity_hash,
     is_traced,
     require_type,
 )
@@ -41,7 +42,7 @@ class System(eqx.Module):
     start: eqx.AbstractVar[Numbers | None]
     domain: eqx.AbstractVar[tuple[Numbers, Numbers] | None]
 
-    __hash__ = object.__hash__  # So that `jax.jit(system)` works.
+    __hash__ = identity_hash
 
     @abc.abstractmethod
     def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:

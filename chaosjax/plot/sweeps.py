@@ -1,0 +1,69 @@
+"""Figures of a sweep's table."""
+
+from typing import Any
+
+import numpy as np
+
+from ..core.checks import ChaosError
+from .style import Axes, axes, next_colour
+
+
+def heat_map(
+    table: Any, x: str, y: str, value: str = "capture_mean", *, ax: Axes | None = None
+) -> Axes:
+    """A column over two axes, averaged over any others. A cell with no value is grey."""
+    _require_columns(table, x, y, value)
+    grid = table.replace(np.inf, np.nan).groupby([y, x])[value].mean().unstack()
+    ax = axes(ax)
+    ax.set_facecolor("#DDDDDD")
+    image = ax.imshow(grid.to_numpy(float), origin="lower", aspect="auto", cmap="viridis")
+    ax.figure.colorbar(image, ax=ax, label=value)
+    for axis, values in ((ax.xaxis, grid.columns), (ax.yaxis, grid.index)):
+        places = range(0, len(values), -(-len(values) // 8))
+        axis.set_ticks(places, [_label(values[place]) for place in places])
+    ax.set(xlabel=x, ylabel=y)
+    return ax
+
+
+def lines(
+    table: Any, x: str, value: str = "held", by: str | None = None, *, ax: Axes | None = None
+) -> Axes:
+    """A column against an axis, with a line for each value of `by`, and its interval if it has one.
+
+    Over any further axes, the line is the mean and the band spans all their intervals.
+    """
+    _require_columns(table, x, value, *([by] if by else []))
+    ax = axes(ax)
+    for name, rows in table.groupby(by) if by else [(None, table)]:
+        cells, colour = rows.groupby(x), next_colour(ax)
+        means = cells[value].mean()
+        ax.plot(
+            means.index,
+            means,
+            "o-",
+            markersize=4,
+            color=colour,
+            label=by and f"{by} = {_label(name)}",
+        )
+        if f"{value}_low" in table:
+            low, high = cells[f"{value}_low"].min(), cells[f"{value}_high"].max()
+            ax.fill_between(means.index, low, high, color=colour, alpha=0.25, linewidth=0)
+    if table[x].dtype.kind in "fi" and table[x].max() > 50 * table[x].min() > 0:
+        ax.set_xscale("log")
+    ax.set(xlabel=x, ylabel=value)
+    if by:
+        ax.legend(fontsize="small")
+    return ax
+
+
+def _label(value: Any) -> str:
+    return f"{value:.3g}" if isinstance(value, float) else str(value)
+
+
+def _require_columns(table: Any, *names: str) -> None:
+    columns = list(getattr(table, "columns", []))
+    for name in names:
+        if name not in columns:
+            raise ChaosError(
+                f"`table` must come from cx.sweep and have {name!r}, but has {columns}."
+            )

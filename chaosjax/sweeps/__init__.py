@@ -1,0 +1,1 @@
+"""Many experiments in one call."""

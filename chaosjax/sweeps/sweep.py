@@ -1,0 +1,172 @@
+"""`sweep`: a grid of experiments, as a table."""
+
+import itertools
+import math
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+from jax import Array
+
+from ..core.checks import (
+    ChaosError,
+    as_count,
+    as_key,
+    as_level,
+    as_numbers,
+    as_states,
+    require_type,
+)
+from ..core.progress import progress_bar
+from ..rollout.controller import as_controller
+from ..rollout.simulate import NOISES, prepare
+from ..systems.system import System, as_system
+from .store import Store, machine
+from .trials import Starts, run_trials
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_MOST_CELLS = 10**6
+_OPTIONS = ("dwell", "switch_on", "observe", "goal", "check", *NOISES)
+# Columns of the summary that an axis could be named as.
+_TAKEN = {"starts", "held", "escaped", "inaccurate", "key", "error"}
+
+
+def sweep(
+    system: System,
+    controller: Any,
+    starts: Any,
+    *,
+    design: Mapping[str, Any] | None = None,
+    trial: Mapping[str, Any] | None = None,
+    steps: int,
+    tol: Any = None,
+    key: Array | None = None,
+    folder: str | Path | None = None,
+    progress: bool = True,
+    dtype: Any = float,
+    **options: Any,
+) -> "pd.DataFrame":
+    """Simulate every combination of the axes' values, and give a row for each.
+
+    A row has the axes' values, `Result.summary()`, the `key`, and an `error` if the design failed.
+    Every cell has the same starts and the same key, so its row is what `simulate` gives.
+
+    Args:
+        system: The plant.
+        controller: A controller or, with `design` axes, a function of their values that makes one.
+        starts: `(n, d)`, or a count to draw from the attractor. A count takes bounded memory.
+        design: Axes that need a new controller for each value, such as `{"bound": [0.1, 0.01]}`.
+        trial: Axes that try one controller under other conditions, all in one compilation: `tol`,
+            `observation_noise`, `process_noise`, `seed`, or any of the system's named parameters.
+        steps, key, dtype, options: As for `simulate`.
+        tol: As for `simulate`, or a function of the `design` axes' values.
+        folder: Stores cells as they finish. The same call then resumes where it stopped.
+        progress: Whether to show a progress bar.
+    """
+    import pandas as pd
+
+    system, key = as_system(system), as_key(key)
+    design, trial = _as_axes("design", design), _as_axes("trial", trial)
+    _require_fitting(system, controller, design, trial, tol, options)
+    total = as_count(
+        "the number of cells", math.prod(map(len, (design | trial).values())), most=_MOST_CELLS
+    )
+    designs, trials = _grid(design), _grid(trial)
+    if isinstance(starts, int | np.integer) or (isinstance(starts, float) and starts.is_integer()):
+        source = Starts(system, None, as_count("starts", starts, most=2**32 - 1), key)
+    else:
+        known = not design and "observe" not in options
+        size = system.dimension or (as_controller(controller).goal.dimension if known else None)
+        states, _ = as_states("starts", starts, size)
+        source = Starts(system, states, len(states), key)
+
+    settings = {"steps": steps, "key": key, "dtype": dtype, **options}
+    identity = {"system": system, "controller": controller, "starts": source[1:3], "tol": tol}
+    store = Store(
+        folder, identity | {"grid": [*design.items(), *trial.items()], "settings": settings}, total
+    )
+    # The loop is built for the largest of each level, and the lanes then bring their own.
+    levels = {name: max(trial[name]) for name in ("tol", *NOISES) if name in trial}
+    sample = source.block(0, 16)
+
+    with progress_bar(total, "sweep", progress and jax.process_index() == 0) as advance:
+        advance("", len(store.rows))
+        for first, values in zip(range(0, total, len(trials)), designs, strict=True):
+            due = [n for n in range(first, first + len(trials)) if n not in store.rows]
+            if not due:
+                continue
+            try:
+                made = controller(**values) if design else controller
+            except ChaosError as error:
+                groups: Any = [[{"error": str(error)}] * len(due)]
+            else:
+                given = {"tol": tol(**values) if callable(tol) else tol}
+                loop, _ = prepare(system, made, sample, **settings | given | levels)
+                groups = run_trials(loop, source, [trials[n - first] for n in due], dtype)
+            numbers = iter(due)
+            for rows in groups:
+                store.add({next(numbers): row for row in rows})
+                advance(", ".join(f"{name}={value}" for name, value in values.items()), len(rows))
+
+    words = "{}:{}".format(*np.asarray(jax.random.key_data(key)))
+    rows = [
+        cell
+        | condition
+        | store.rows[number]
+        | {"key": f"0:{condition['seed']}" if "seed" in condition else words}
+        for number, (cell, condition) in enumerate(itertools.product(designs, trials))
+    ]
+    table = pd.DataFrame(rows)
+    table["error"] = table.pop("error").fillna("") if "error" in table else ""
+    table["key"] = table.pop("key")
+    table.attrs = machine()
+    return table
+
+
+def _as_axes(kind: str, axes: Any) -> dict[str, list]:
+    require_type(kind, axes or {}, Mapping, "a dict from names to lists of values")
+    listed = {}
+    for name, values in (axes or {}).items():
+        if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
+            raise ChaosError(f"The axis {name!r} needs a list of values, but has {values!r:.40}.")
+        as_count(f"the length of {name}", len(values), most=_MOST_CELLS)
+        listed[name] = values.tolist() if hasattr(values, "tolist") else list(values)
+    return listed
+
+
+def _grid(axes: dict[str, list]) -> list[dict]:
+    return [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
+
+
+def _require_fitting(
+    system: System, controller: Any, design: dict, trial: dict, tol: Any, options: dict
+) -> None:
+    if unknown := set(options) - set(_OPTIONS):
+        raise ChaosError(f"A sweep takes {', '.join(_OPTIONS)}, but not {', '.join(unknown)}.")
+    if twice := set(design) & set(trial) | set(options) & set(trial) | _TAKEN & {*design, *trial}:
+        raise ChaosError(f"{sorted(twice)} would be given twice, or name two columns.")
+    if (tol is None) == ("tol" not in trial):
+        raise ChaosError("Give `tol` once: as an argument, or as a trial axis.")
+    if not design:
+        as_controller(controller)
+    elif hasattr(controller, "step") or not callable(controller):
+        raise ChaosError(
+            f"With `design` axes, `controller` must be a function of {', '.join(design)} that "
+            "makes a controller."
+        )
+
+    params = system.params if isinstance(system.params, Mapping) else {}
+    known = ["tol", *NOISES, "seed", *params]
+    for name, values in trial.items():
+        if name not in known:
+            raise ChaosError(f"The trial axis {name!r} is none of {known}. Is it a `design` axis?")
+        if as_numbers(name, values).ndim != 1:
+            raise ChaosError(f"Each value of the trial axis {name!r} must be one number.")
+        if name == "seed":
+            list(map(as_count, itertools.repeat(name), values, itertools.repeat(0)))
+        elif name not in params:
+            as_level(name, values, zero=name != "tol")

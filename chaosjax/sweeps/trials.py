@@ -1,0 +1,97 @@
+"""Trials of one controller under many conditions, as lanes of one compiled rollout."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import numpy as np
+from jax import Array
+
+from ..core import batch
+from ..core.precision import cast
+from ..rollout.free import sample_attractor
+from ..rollout.loop import Loop, roll_out
+from ..rollout.result import Result
+from ..rollout.simulate import NOISES, as_noise, preferred_lanes
+from ..rollout.totals import Totals
+from ..systems.system import System
+
+# The numbers in the states of one call, which bounds the memory.
+_BLOCK = 2**21
+
+
+class Starts(NamedTuple):
+    """Given states, or a count of them to be drawn from the attractor, a block at a time."""
+
+    system: System
+    states: np.ndarray | None
+    size: int
+    key: Array
+
+    def block(self, first: int, count: int) -> np.ndarray:
+        if self.states is not None:
+            return self.states[first : first + count]
+        key = jax.random.fold_in(self.key, first) if first else self.key
+        return np.asarray(sample_attractor(self.system, min(count, self.size - first), key))
+
+
+def run_trials(
+    loop: Loop, starts: Starts, cells: list[dict], dtype: Any
+) -> Iterator[list[dict[str, float]]]:
+    """The summaries of the cells, in their order, a group at a time.
+
+    Each cell maps the names of the trial's axes to numbers.
+    """
+    room = max(_BLOCK // len(starts.block(0, 1)[0]), 1)
+    group = max(room // starts.size, 1)
+    for first in range(0, len(cells), group):
+        chosen = cells[first : first + group]
+        totals: list[Totals] = []
+        for number in range(0, starts.size, room):
+            block = _totals(loop, starts.block(number, room), number, chosen, dtype)
+            totals = list(map(Totals.plus, totals, block)) if totals else block
+        yield [each.summary() for each in totals]
+
+
+def _totals(
+    loop: Loop, states: np.ndarray, first: int, cells: list[dict], dtype: Any
+) -> list[Totals]:
+    count, names = len(states), tuple(cells[0])
+    numbers = np.arange(first, first + count, dtype=np.uint32)
+    columns = [np.repeat([_column(name, cell[name]) for cell in cells], count) for name in names]
+    items = np.tile(states, (len(cells), 1)), np.tile(numbers, len(cells)), *columns
+    shared = cast(loop, dtype), names
+    result = batch.over_batch(
+        _varied, shared, cast(items, dtype), preferred_lanes(loop), states.shape[1]
+    )
+    return [Totals.of(result, slice(i * count, (i + 1) * count)) for i in range(len(cells))]
+
+
+def _column(name: str, value: Any) -> Any:
+    return np.uint32(value) if name == "seed" else float(value)
+
+
+def _varied(
+    loop: Loop, names: tuple[str, ...], start: Array, number: Array, *values: Array
+) -> Result:
+    changes = dict(zip(names, values, strict=True))
+    if "tol" in changes:
+        tol = changes.pop("tol") + 0 * loop.criterion.tol
+        loop = dataclasses.replace(loop, criterion=loop.criterion._replace(tol=tol))
+    seed = changes.pop("seed", None)
+    for stream, name in enumerate(NOISES):
+        noise, level = getattr(loop, name), changes.pop(name, None)
+        if noise is None:
+            continue
+        if level is not None:
+            noise = eqx.tree_at(lambda noise: noise.levels, noise, level + 0 * noise.levels)
+        if seed is not None:
+            keys = as_noise(name, 1, len(noise.levels), jax.random.key(seed), stream).keys  # type: ignore[union-attr]
+            noise = eqx.tree_at(lambda noise: noise.keys, noise, keys)
+        loop = dataclasses.replace(loop, **{name: noise})
+    if changes:
+        system = cast(loop.system.with_params({**loop.system.params, **changes}), start.dtype)
+        loop = dataclasses.replace(loop, system=system)
+    return roll_out(loop, start, number)
