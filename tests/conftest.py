@@ -1,6 +1,9 @@
 import os
 
 os.environ["MPLBACKEND"] = "Agg"
+# The workers already fill the cores, and most of their time goes to compiling.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 
 import hypothesis
 import numpy as np

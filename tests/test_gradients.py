@@ -77,7 +77,7 @@ def test_gradients_equal_finite_differences(case):
 
     differences = [(outcome(h) - outcome(-h)) / 2e-6 for h in 1e-6 * np.eye(3)]
     assert np.all(differences)
-    for mode in (jax.grad, jax.jacfwd) if not system.continuous else (jax.grad,):
+    for mode in (jax.grad, jax.jacfwd) if case.endswith("GP") else (jax.grad,):
         np.testing.assert_allclose(mode(outcome)(np.zeros(3)), differences, rtol=2e-4)
 
 

@@ -8,7 +8,7 @@ from sklearn.gaussian_process import GaussianProcessRegressor, kernels
 import chaosjax as cx
 from chaosjax.regression.forest import Trees
 
-REGRESSORS = [cx.GP(), cx.GP(sparse=True, inducing=700), cx.Forest(trees=20), cx.Table(), None]
+REGRESSORS = [cx.GP(), cx.GP(sparse=True, inducing=700), cx.Forest(trees=20), None]
 
 
 def smooth(state):

@@ -70,7 +70,7 @@ def test_the_node_and_the_coupling_are_learned_from_a_recording():
     series = cx.trajectory(PAPER, steps=2500, discard=100)
     controller = cx.design(series, 0.75, cx.Kick(0.02), graph=PAPER.graph.matrix())
     assert controller.network.coupling == pytest.approx(0.1, abs=1e-4)
-    result = trial(PAPER, controller, 0.02)
+    result = trial(PAPER, controller, 0.02, 250)
     assert result.held.all() and result.capture_time.mean() < 5.5
 
 

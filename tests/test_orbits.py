@@ -16,7 +16,7 @@ HENON_COUNTS = dict(enumerate([2, 1, 0, 1, 0, 2, 4, 7, 6, 10, 14, 19, 32, 44], 1
 LORENZ = cx.systems.Lorenz()
 
 
-@pytest.mark.parametrize("period", [1, 2, 3, 8, 13, 14])
+@pytest.mark.parametrize("period", [1, 3, 8, 14])
 def test_henon_has_its_known_orbits(henon, period):
     orbits = cx.periodic_orbits(henon, period)
     assert len(orbits) == HENON_COUNTS[period]

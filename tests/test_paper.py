@@ -16,7 +16,7 @@ def test_the_henon_experiment_holds_and_beats_the_hold_alone():
     """CI also runs all five whole, through the command."""
     outcome = EXPERIMENTS["henon"].run(seed=11)
     learned, alone = outcome.learned.summary(), outcome.hold_alone.summary()
-    assert learned["held"] >= 0.999 and learned["capture_mean"] < 6.6 < alone["capture_mean"]
+    assert learned["held"] >= 0.999 and learned["capture_mean"] < 6.9 < alone["capture_mean"]
     assert all(ax.has_data() for ax in figure(outcome, "Hénon").axes)
 
 

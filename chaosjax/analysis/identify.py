@@ -4,13 +4,12 @@ import dataclasses
 from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from ..core import batch, lanes
-from ..core.checks import ChaosError, Numbers, as_count, as_key, as_recordings, require_type
+from ..core.checks import ChaosError, Numbers, as_count, as_recordings, as_rng, require_type
 from ..core.precision import in_float64
 from ..regression.regressor import scale_of
 from ..systems.system import Map
@@ -144,7 +143,7 @@ def fit_model(
     states, inputs, outputs = rows(seen, earlier)
 
     rng, split = (
-        np.random.default_rng(np.asarray(jax.random.key_data(as_key(key)))),
+        as_rng(key),
         len(states) * 4 // 5,
     )
     train, test = rng.permutation(split)[:_MOST_ROWS], np.arange(split, len(states))[:_MOST_ROWS]

@@ -10,7 +10,7 @@ from jax import Array
 from scipy.spatial import KDTree
 
 from ..core import batch
-from ..core.checks import as_count, as_key, as_positive, require_memory
+from ..core.checks import as_count, as_key, as_positive, as_rng, require_memory
 from ..core.precision import in_float64
 from ..rollout.free import as_starts, sample_attractor
 from ..systems.orbit import Cycle, Orbit
@@ -54,7 +54,7 @@ def periodic_orbits(
     system.require_time_invariance(start)
 
     key = as_key(key)
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    rng = as_rng(key)
     cloud = np.asarray(sample_attractor(system, 4 * count, key))
     size = np.abs(cloud).max() or 1.0
     # An attractor that is flat in some direction, or a single point, still needs a scale there.

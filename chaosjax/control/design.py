@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -14,6 +13,7 @@ from ..core.checks import (
     as_level,
     as_positive,
     as_recordings,
+    as_rng,
     is_delayed,
     per_component,
     refuse_kicks,
@@ -92,7 +92,7 @@ def design(
         key: Seeds the planner's samples.
     """
     key = as_key(key)
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    rng = as_rng(key)
     refuse_kicks(is_delayed(source))
     if isinstance(source, FittedModel):
         if observation_noise is not None or process_noise is not None:
@@ -145,11 +145,8 @@ def _design_fitted(model: Any, goal: Any, knob: Any, tol: Any, key: Array, rng: 
     goal = exact(model, Orbit(points if points.shape[1] == size else model.lift(points[:, 0])))
     # A miss of the model grows until a command can answer it.
     jitter = model.error * max(abs(goal.multipliers[0]) ** (1 / goal.period), 1) ** fitted.delay
-    tol = (
-        max(0.01 * model.states[:, 0].std(), 12 * jitter)
-        if tol is None
-        else as_positive("tol", tol)
-    )
+    natural = max(0.01 * model.states[:, 0].std(), 12 * jitter)
+    tol = natural if tol is None else as_positive("tol", tol)
     tol = np.where(np.arange(size) < fitted.measurements, tol, 2 * bound)
     known = from_fitted(model)
     return History(_design(known, goal, knob, tol, {}, key, rng), fitted.measurements)
@@ -176,23 +173,13 @@ def _design(
     law, natural = _hold(known.model, goal, actuator, stride)
     box = surroundings(np.vstack([known.states, goal.points]), natural)
     aim = natural if tol is None else tol
-    task = Task(
-        known.model,
-        Orbit(goal.points),
-        actuator,
-        law,
-        aim,
-        controls,
-        stride,
-        box,
-        0 * stride,
-        **noise,
-    )
+    problem = known.model, Orbit(goal.points), actuator, law, aim
+    task = Task(*problem, controls, stride, box, lookout=0 * stride, **noise)
     plan, mean = search(task, known.states, rng)
     tables = {name: jnp.asarray(getattr(plan, name)) for name in ("choices", "controls", "steps")}
     controller = Hold(Planned(goal, actuator, plan.cells, tol=aim, **tables, **noise), law=law)
 
-    tol = loose(aim, noise) if tol is None else tol
+    tol = loose(2 * aim, noise) if tol is None else tol
     starts = known.states[rng.integers(len(known.states), size=_CHECKED)]
     options = {"steps": int(min(200 + 15 * mean, 20_000)), "tol": tol, "key": key, **noise}
     result = simulate(known.judge, controller, starts, check=False, **options)
@@ -238,16 +225,12 @@ def _cause(result: Result, controller: Any, starts: np.ndarray, steps: int, mean
         )
     nearest = min(np.abs(starts - point).max(axis=1).min() for point in controller.goal.points)
     if isinstance(controller.law, Linear):
-        thinnest = (
-            np.linalg.eigvalsh(
-                controller.law.shapes / np.outer(*[1 / controller.law.widths] * 2)
-            ).max()
-            ** -0.5
-        )
+        shapes, widths = controller.law.shapes, controller.law.widths
+        thinnest = np.linalg.eigvalsh(shapes * np.outer(widths, widths)).max() ** -0.5
         if thinnest < 0.02:
             return (
                 f"{controller.actuator!r} can hold the goal only from within "
-                f"{thinnest * controller.law.widths.max():.1g} of it in the worst direction: "
+                f"{thinnest * widths.max():.1g} of it in the worst direction: "
                 "act on more components or sites, or raise the bound."
             )
     return (

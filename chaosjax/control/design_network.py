@@ -11,14 +11,12 @@ from numpy.random import Generator
 
 from ..analysis.networks import pinned_growth
 from ..core import batch
-from ..core.checks import (
-    ChaosError,
-)
+from ..core.checks import ChaosError
 from ..planning.node import node_value, pulled
 from ..planning.sources import LEAST_HELD, loose, silence
 from ..planning.task import surroundings
 from ..rollout.controller import Controller
-from ..rollout.simulate import simulate
+from ..rollout.simulate import NOISES, simulate
 from ..systems.actuators import Kick, spanning
 from ..systems.network import Network
 from ..systems.orbit import Orbit
@@ -52,18 +50,11 @@ def _best_nodewise(
     reach, coupling = limits.max(axis=0), float(network.coupling)
     reach = np.where(reach > 0, reach, reach.max())
     # A contracting direction would need a large kick, and needs none.
-    offsets = (
-        coupling / max(1 - coupling, 0.05) * np.linalg.pinv(slopes * reach / reach[:, None], 0.2)
-    )
-    offsets = offsets * reach[:, None] / reach
+    inverses = np.linalg.pinv(slopes * reach / reach[:, None], 0.2) * reach[:, None] / reach
+    offsets = coupling / max(1 - coupling, 0.05) * inverses
     controls = spanning(Kick(reach), len(reach), 9 if len(reach) == 1 else 17, "design")
     cloud = starts.reshape(-1, len(reach))
-    noise = np.hypot(
-        *(
-            np.reshape(options[n], limits.shape).max(axis=0)
-            for n in ("observation_noise", "process_noise")
-        )
-    )
+    noise = np.hypot(*(options[name] for name in NOISES)).reshape(limits.shape).max(axis=0)
 
     low, high = surroundings(cloud, reach)
     shift = np.eye(len(reach))[0] * (high - low)
@@ -130,10 +121,7 @@ def design_network(
     options = {"tol": loose(natural, noise) if tol is None else tol, **noise}
     controller, held = _best_nodewise(network, goal, kick, starts, options, rng)
     if held < LEAST_HELD:
-        pull = (
-            network.coupling
-            * np.std(starts.reshape(len(starts), network.nodes, -1), axis=(0, 1)).max()
-        )
+        pull = network.coupling * starts.reshape(-1, network.node.dimension).std(axis=0).max()
         raise ChaosError(
             f"The design would hold only {held:.1%} of starts. A free neighbour pulls a node by "
             f"about {pull:.2g} a step, which the bound of {bound.max():.2g} on {len(bound):,} "

@@ -18,6 +18,7 @@ from ..core.checks import (
     as_key,
     as_level,
     as_positive,
+    as_rng,
     as_states,
     per_component,
     require_type,
@@ -120,7 +121,7 @@ def tune(
     spread = {name: as_positive("spread", width) for name, width in (spread or {}).items()}
     noise = {"observation_noise": observation_noise, "process_noise": process_noise}
 
-    rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+    rng = as_rng(key)
     held_out, starts = np.split(rng.permutation(starts), [min(len(starts) // 5, _HELD_OUT)])
     ladder = np.linspace(-1, 1, _PLANTS) if spread else np.zeros(1)
     rungs = {name: width * rng.permutation(ladder) for name, width in spread.items()}

@@ -178,6 +178,11 @@ def as_key(key: Any) -> jax.Array:
     return key
 
 
+def as_rng(key: Any) -> np.random.Generator:
+    """A NumPy generator seeded by a key, for random choices outside compiled code."""
+    return np.random.default_rng(np.asarray(jax.random.key_data(as_key(key))))
+
+
 def require_type(name: str, value: Any, kind: Any, example: str) -> None:
     if not isinstance(value, kind):
         raise ChaosError(f"`{name}` must be {example}, but is of type {type(value).__name__}.")

@@ -47,7 +47,7 @@ def silence(size: int) -> dict[str, np.ndarray]:
 
 def loose(tol: np.ndarray, noise: dict) -> np.ndarray:
     """Noise keeps the state moving about the goal, which is no failure unless the user says so."""
-    return np.maximum(2 * tol, 30 * sum(noise.values()))
+    return np.maximum(tol, 30 * sum(noise.values()))
 
 
 def _steps(recordings: list) -> tuple[np.ndarray, np.ndarray]:

@@ -3,13 +3,12 @@
 import dataclasses
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import Numbers, as_count, require_memory
+from ..core.checks import Numbers, as_count, as_rng, require_memory
 from .regressor import Regressor, Teacher, scale_of
 
 EXACT_UP_TO = 2000
@@ -61,7 +60,7 @@ class GP(Regressor):
         as_count("iterations", self.iterations)
 
     def fit(self, teacher: Teacher, states: np.ndarray, key: Array) -> KernelSum:
-        rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+        rng = as_rng(key)
         states = rng.permutation(np.unique(states, axis=0))
         sparse = len(states) > EXACT_UP_TO if self.sparse is None else self.sparse
         kept = min(self.inducing, len(states)) if sparse else len(states)

@@ -11,7 +11,7 @@ import optax
 from jax import Array, lax
 
 from ..core import batch
-from ..core.checks import Numbers, as_count, require_memory
+from ..core.checks import Numbers, as_count, as_rng, require_memory
 from .regressor import Regressor, Teacher, scale_of
 
 _BATCH = 256
@@ -60,7 +60,7 @@ class MLP(Regressor):
 
     def fit(self, teacher: Teacher, states: np.ndarray, key: Array) -> Perceptron:
         controls = teacher(states)
-        rng = np.random.default_rng(np.asarray(jax.random.key_data(key)))
+        rng = as_rng(key)
         sizes = [states.shape[1], *[int(self.width)] * int(self.depth)]
         weights = [rng.normal(0, 1.5 / a**0.5, (a, b)) for a, b in itertools.pairwise(sizes)]
         biases = [rng.normal(0, 0.7, size) for size in sizes[1:]]

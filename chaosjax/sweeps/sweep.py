@@ -101,8 +101,8 @@ def sweep(
                 continue
             try:
                 made = controller(**values) if design else controller
-            except ChaosError as error:
-                groups: Any = [[{"error": str(error)}] * len(due)]
+            except (ValueError, ArithmeticError, RuntimeError) as error:
+                groups: Any = [[{"error": str(error) or repr(error)}] * len(due)]
             else:
                 given = {"tol": tol(**values) if callable(tol) else tol}
                 loop, _ = prepare(system, made, sample, **settings | given | levels)
