@@ -61,9 +61,12 @@ def test_each_node_acts_on_its_neighbourhood_alone():
     plt.close("all")
 
 
-def test_a_synchronous_cycle_is_held():
+def test_a_synchronous_cycle_is_held_on_isolated_nodes_too():
     cycle = (5 + np.array([[-1], [1]]) * 5**0.5) / 8
-    assert trial(RING, cx.design(RING, cycle, cx.Kick(0.03)), 1e-9).held.all()
+    network = cx.Network(LOGISTIC, nx.disjoint_union(nx.cycle_graph(30), nx.empty_graph(10)))
+    controller = cx.design(network, cycle, cx.Kick(0.03))
+    result = trial(network, controller, 1e-9)
+    assert result.held.all() and result.capture_time.max() < 20
 
 
 def test_the_node_and_the_coupling_are_learned_from_a_recording():

@@ -173,8 +173,8 @@ def _design(
     law, natural = _hold(known.model, goal, actuator, stride)
     box = surroundings(np.vstack([known.states, goal.points]), natural)
     aim = natural if tol is None else tol
-    problem = known.model, Orbit(goal.points), actuator, law, aim
-    task = Task(*problem, controls, stride, box, lookout=0 * stride, **noise)
+    model, points, lookout = known.model, Orbit(goal.points), 0 * stride
+    task = Task(model, points, actuator, law, aim, controls, stride, box, lookout, **noise)
     plan, mean = search(task, known.states, rng)
     tables = {name: jnp.asarray(getattr(plan, name)) for name in ("choices", "controls", "steps")}
     controller = Hold(Planned(goal, actuator, plan.cells, tol=aim, **tables, **noise), law=law)

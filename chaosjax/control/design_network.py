@@ -61,16 +61,25 @@ def _best_nodewise(
     places = np.arange(goal.period)[:, None] * shift
     copies = cloud + places[rng.integers(goal.period, size=len(cloud))]
 
-    def candidate(scatter: float, freedom: float, apart: float = 1.0) -> Nodewise:
+    def planned(scatter: float, freedom: float, apart: float) -> Any:
         params = {"node": network.node, "shift": shift, "middle": (low[0] + high[0]) / 2}
         params |= {
             "coupling": apart * coupling,
             "pulls": points + freedom * (cloud.mean(0) - points),
         }
         setting = Map(pulled, params), points + places, Kick(limits.max(axis=0)), copies
-        value = node_value(*setting, np.hypot(scatter * reach, noise), rng)
+        return node_value(*setting, np.hypot(scatter * reach, noise), rng)
+
+    # A plan for a pulled node can trap one that nothing pulls.
+    nodes = np.flatnonzero(network.graph.matrix().diagonal() == 1)
+    isolated = (nodes, planned(0.1, 0, 0)) if len(nodes) else None
+
+    def candidate(scatter: float, freedom: float, apart: float = 1.0) -> Nodewise:
+        value = planned(scatter, freedom, apart)
         assumed = eqx.tree_at(lambda n: n.coupling, network, np.asarray(apart * coupling))
-        return Nodewise(goal, kick, assumed, value, shift, controls, limits, apart * offsets)
+        return Nodewise(
+            goal, kick, assumed, value, shift, controls, limits, apart * offsets, isolated
+        )
 
     def best_of(
         controllers: list[Nodewise], starts: np.ndarray, steps: int
@@ -121,7 +130,7 @@ def design_network(
     options = {"tol": loose(natural, noise) if tol is None else tol, **noise}
     controller, held = _best_nodewise(network, goal, kick, starts, options, rng)
     if held < LEAST_HELD:
-        pull = network.coupling * starts.reshape(-1, network.node.dimension).std(axis=0).max()
+        pull = network.coupling * starts.reshape(-1, nodes.shape[2]).std(axis=0).max()
         raise ChaosError(
             f"The design would hold only {held:.1%} of starts. A free neighbour pulls a node by "
             f"about {pull:.2g} a step, which the bound of {bound.max():.2g} on {len(bound):,} "

@@ -1,6 +1,7 @@
 """A network's controller in which every node looks one step ahead for itself."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -27,6 +28,7 @@ class Nodewise(Controller):
         controls: The `(k, d)` kicks that a node tries, beside that which lands on the goal.
         limits: `(nodes, d)`: the bounds, which are zero where nothing is kicked.
         offsets: `(p, d, d)`: at each point of the goal, the kick that cancels a unit of pull.
+        isolated: The nodes that nothing pulls, if any, and the `value` of their own map.
     """
 
     goal: Orbit
@@ -37,6 +39,7 @@ class Nodewise(Controller):
     controls: Numbers
     limits: Numbers
     offsets: Numbers
+    isolated: tuple[Numbers, Callable[[Array], Array]] | None
 
     @property
     def costly(self) -> bool:
@@ -59,9 +62,9 @@ class Nodewise(Controller):
             u = u if node.domain is None else stopped_at(node.domain, state, u)
             return u, node.advance(state + u).state
 
-        def rate(state: Array) -> Array:
+        def rate(value: Callable, state: Array) -> Array:
             distance = lanes.norm((state - there) / reach)
-            steps = self.value(state if memory is None else state + ahead * self.shift)
+            steps = value(state if memory is None else state + ahead * self.shift)
             return jnp.where(distance < 1, distance / 2, 0.5 + steps.reshape(())).astype(
                 state.dtype
             )
@@ -70,12 +73,12 @@ class Nodewise(Controller):
             near = jnp.all(jnp.abs(here - state) <= reach)
             return kicked(state, limits, jnp.where(near, here - state, 0))[1]
 
-        def choose(state: Array, limits: Array, pull: Array) -> tuple[Array, Array]:
+        def choose(value: Callable, pulled: int, state: Array, limits: Array, pull: Array) -> tuple:
             def tried(u: Array) -> tuple[Array, Array]:
                 u, image = kicked(state, limits, u)
-                return u, rate(image + coupling * (pull - image))
+                return u, rate(value, image + pulled * coupling * (pull - image))
 
-            best, least = tried(here - state - offset @ (pull - there))
+            best, least = tried(here - state - pulled * offset @ (pull - there))
             for number in range(len(self.controls)):
                 u, score = tried(self.controls[number])
                 best, least = (
@@ -90,7 +93,14 @@ class Nodewise(Controller):
         def planned() -> Array:
             images = each_node(expect, states, self.limits)
             for _ in range(2):
-                u, images = each_node(choose, states, self.limits, self.network.graph.mean(images))
+                given = states, self.limits, self.network.graph.mean(images)
+                u, images = each_node(partial(choose, self.value, 1), *given)
+                if self.isolated is not None:
+                    nodes, value = self.isolated
+                    own = each_node(
+                        partial(choose, value, 0), *(lanes.take(x, nodes) for x in given)
+                    )
+                    u, images = u.at[nodes].set(own[0]), images.at[nodes].set(own[1])
             return u
 
         # Once every node can land on the goal, that is what each would choose.
