@@ -207,7 +207,7 @@ def _as_memory(memory: Any, state: Array) -> Any:
 def _like(memory: Any, before: Any) -> Any:
     """The memory in the types that it had before, which a compiled loop needs."""
     old, new = (
-        jax.tree.map(lambda x: f"{jnp.result_type(x).kind}{jnp.shape(x)}", m)
+        jax.tree.map(lambda x: f"{jnp.asarray(x).dtype.kind}{jnp.shape(x)}", m)
         for m in (before, memory)
     )
     if jax.tree.flatten(old) != jax.tree.flatten(new):
