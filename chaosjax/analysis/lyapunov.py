@@ -46,7 +46,7 @@ def lyapunov(system: System, start: Any = None, steps: int = 10_000, discard: in
             _spectrum, shared, (cast(starts),), width, size
         )
     require_bounded(bounded, inaccurate)
-    return jnp.asarray(exponents)
+    return jax.device_put(exponents)
 
 
 def _spectrum(system: System, steps: Any, discard: Any, start: Array) -> tuple:
@@ -70,14 +70,12 @@ def _spectrum(system: System, steps: Any, discard: Any, start: Array) -> tuple:
         jacobian, sample = jax.jacfwd(advance, has_aux=True)(state)
         frame, growth = _orthonormal(jacobian @ frame)
         inaccurate |= sample.inaccurate is not None and sample.inaccurate
-        return sample.state, frame, total + jnp.log(growth), inaccurate
+        return sample.state, frame, jnp.where(index < first, 0, total + jnp.log(growth)), inaccurate
 
     size, zeros = len(start), jnp.zeros_like(start)
     frame = np.linalg.qr(np.random.default_rng(0).normal(size=(size, size)))[0].astype(start.dtype)
-    first = discard * pieces
-    state, frame, _, flag = lanes.repeat(step, (start, frame, zeros, jnp.bool_(False)), first)
-    init = state, frame, zeros, flag
-    state, _, total, flag = lanes.repeat(lambda i, c: step(first + i, c), init, steps * pieces)
+    first, init = discard * pieces, (start, frame, zeros, jnp.bool_(False))
+    state, _, total, flag = lanes.repeat(step, init, first + steps * pieces)
     bounded = is_bounded(state, start)
     exponents = -jnp.sort(-total) / (steps * unit)
     return jnp.where(bounded & ~flag, exponents, jnp.nan), bounded, flag

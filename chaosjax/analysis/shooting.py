@@ -54,8 +54,8 @@ def for_equilibrium(flow: Flow, search: Search, guess: Array) -> Shot:
         return state + flow.dt * flow.velocity(0.0, state), flow.dt
 
     shot = _newton(step, None, search, guess)
-    jacobians = jax.vmap(jax.jacfwd(lambda state: flow.advance(state).state))(shot.points)
-    return shot._replace(jacobians=jacobians)
+    rates = shot.jacobians[0] - jnp.eye(guess.shape[1])
+    return shot._replace(jacobians=jax.scipy.linalg.expm(rates, max_squarings=64)[None])
 
 
 def for_cycle(flow: Flow, search: Search, guess: Array) -> Shot:

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from jax import Array
 
@@ -176,7 +176,9 @@ def _design(
     model, points, lookout = known.model, Orbit(goal.points), 0 * stride
     task = Task(model, points, actuator, law, aim, controls, stride, box, lookout, **noise)
     plan, mean = search(task, known.states, rng)
-    tables = {name: jnp.asarray(getattr(plan, name)) for name in ("choices", "controls", "steps")}
+    tables = {
+        name: jax.device_put(getattr(plan, name)) for name in ("choices", "controls", "steps")
+    }
     controller = Hold(Planned(goal, actuator, plan.cells, tol=aim, **tables, **noise), law=law)
 
     tol = loose(2 * aim, noise) if tol is None else tol

@@ -2,11 +2,13 @@
 
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..core import lanes
+from ..core import batch, lanes
 from ..core.checks import Numbers, as_states
+from ..core.precision import cast
 from ..planning.values import LOST
 from ..regression.cells import Cells
 from ..rollout.controller import Controller, live
@@ -40,10 +42,15 @@ class Planned(Controller):
     def steps_to_go(self, state: Any) -> Array:
         """The expected steps to capture, for one state or a batch: infinite if it may be lost."""
         states, single = as_states("state", state, self.goal.dimension)
-        steps = jnp.asarray(self.steps)[self.cells.locate(states)].astype(float)
-        on_goal = (jnp.abs(states[:, None] - self.goal.points) <= self.tol).all(axis=2).any(axis=1)
-        steps = jnp.where(on_goal, 0, jnp.where(steps < LOST / 100, steps, jnp.inf))
-        return steps[0] if single else steps
+        shared, items = (cast(self),), (cast(states),)
+        steps = batch.over_batch(_steps_to_go, shared, items, batch.WIDE, states.shape[1])
+        return jax.device_put(steps[0] if single else steps)
 
     def __repr__(self) -> str:
         return f"Planned({len(self.cells):,} cells, {self.actuator!r})"
+
+
+def _steps_to_go(plan: Planned, state: Array) -> Array:
+    steps = lanes.take(plan.steps, plan.cells(state)).astype(state.dtype)
+    on_goal = plan.goal.follow(state, 0, plan.tol)[1]
+    return jnp.where(on_goal, 0, jnp.where(steps < LOST / 100, steps, jnp.inf))

@@ -13,7 +13,9 @@ from typing import Any
 
 import equinox as eqx
 import jax
+import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.extend.core import get_opaque_trace_state
 
 from . import devices
@@ -63,11 +65,11 @@ def over_batch(
     """
     arrays, static = _partition(shared)
     compiled = _compiled(function, static, True, is_eager())
-    if not is_eager():
-        return compiled(arrays, items)
-
     count = len(items[0])
     width = _width(max(count, lanes) if fixed else count, lanes, size)
+    if not is_eager():
+        return _in_trace(functools.partial(compiled, arrays), items, width)
+
     items = tuple(np.asarray(item) for item in items)
     # Each device gets a chunk of the same width, so no result depends on how many there are.
     spread = jax.device_count() > 1 and count > width
@@ -99,6 +101,20 @@ def over_batch(
     with ThreadPoolExecutor(cores() if _on_cpu() and not spread else 1) as pool:
         list(pool.map(work, range(0, count, width)))
     return jax.tree.unflatten(structure, results)
+
+
+def _in_trace(batched: Callable, items: tuple, width: int) -> Any:
+    """One chunk after another, inside the user's trace, where no pool can run."""
+    count = len(items[0])
+    if count <= 2 * width or not _on_cpu():
+        return batched(items)
+
+    def chunks(item: Any) -> jax.Array:
+        padded = jnp.pad(item, [(0, -count % width)] + [(0, 0)] * (item.ndim - 1), "edge")
+        return padded.reshape(-1, width, *item.shape[1:])
+
+    results = lax.map(batched, tuple(map(chunks, items)))
+    return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
 
 
 def cores() -> int:

@@ -19,6 +19,8 @@ import numpy as np
 from jax import lax
 from jax.extend.core import JaxprEqn, Literal
 
+from .remainder import remainder
+
 # The largest array that is carried as scalars, and the largest that is split on the way.
 CARRIED = 16
 EXPANDED = 128
@@ -144,6 +146,8 @@ def _apply(equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
 
 def _bind(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     primitive = equation.primitive
+    if primitive.name == "rem" and operands[0].dtype in (np.float32, np.float64):
+        return [remainder(*operands)]
     result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return result if primitive.multiple_results else [result]
 

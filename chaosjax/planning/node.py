@@ -3,6 +3,7 @@
 from typing import Any
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -68,9 +69,11 @@ def node_value(
 
     shape = np.ceil(12 * np.ptp(cloud, axis=0) / tol)
     if np.prod(shape) > _MOST_TABLE:
-        return ByCell(plan.cells, jnp.asarray(plan.steps))
+        return ByCell(plan.cells, jax.device_put(plan.steps))
     # One cell's value carries the luck of its few samples, so the table takes a local mean.
     grid = Grid.around(cloud, tuple(shape.astype(int).tolist()))
     draws, centres = int(np.clip(_MOST_TABLE // np.prod(shape), 4, 256)), grid.centres()
     places = (centres + 0.1 * tol * rng.standard_normal(centres.shape) for _ in range(draws))
-    return Lookup(grid, jnp.asarray(sum(plan.steps[plan.cells.locate(p)] for p in places) / draws))
+    return Lookup(
+        grid, jax.device_put(sum(plan.steps[plan.cells.locate(p)] for p in places) / draws)
+    )

@@ -1,10 +1,12 @@
 """Plan on ever finer cells, which gather where the plan before led."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.random import Generator
 
+from ..systems.flow import ACCURACY
 from .sampling import WALKERS, enough_controls, gauge, towards, wander
 from .task import Task
 from .values import Plan, solve
@@ -14,6 +16,7 @@ from .values import Plan, solve
 _ROUNDS = ((13, 0), (15, 0), (17, 0), (18, 0), (18, 0.015), (19, 0.03), (19, 0.03))
 # Cells smaller than this share of a control's reach gain nothing from being cut again.
 _FINE = 0.004
+_ROUGH = 0.1
 _LOOKOUT = 12
 _TRIAL_MOVES, _TRIAL_WORK = 1000, 60 * WALKERS
 
@@ -31,6 +34,9 @@ def search(
     """The best plan for starts like those of `cloud`, and its mean steps to the hold."""
     task = task.with_controls(enough_controls(task))
     reach = gauge(task, cloud, rng)
+    # A flow's steps need only be right to a small part of a cell.
+    tolerance = np.clip(_ROUGH * np.min(reach) / np.abs(cloud).max(), ACCURACY, 1e-3)
+    task = dataclasses.replace(task, system=task.system.refined(tolerance))
     walkers = cloud[rng.integers(len(cloud), size=WALKERS)]
     path, risky = wander(task, walkers, 32, rng)
     if risky:

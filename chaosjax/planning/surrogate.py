@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.optimize
@@ -109,7 +110,12 @@ def estimate(
         coefficients = ((fits.coefficients[:, None] + draws) * scale).reshape(-1, len(scale))
         rates = 1 / (fits.radii[:, None] * scale)
         return Surrogate(
-            None, None, None, partition, degree, *map(jnp.asarray, (centres, rates, coefficients))
+            None,
+            None,
+            None,
+            partition,
+            degree,
+            *map(jax.device_put, (centres, rates, coefficients)),
         )
 
     error = 1.4826 * np.median(np.abs(closest.held_out), axis=0) * scale

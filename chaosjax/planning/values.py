@@ -7,6 +7,7 @@ a control that works for only part of a cell is rated for that.
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -39,7 +40,7 @@ def solve(task: Task, samples: np.ndarray, reach: np.ndarray, count: int, rng: G
     """
     cells, order = Cells.around(samples, reach, count)
     grouped = samples[order.reshape(count, -1).T]
-    samples, centres = grouped.reshape(len(order), -1), jnp.asarray(grouped.mean(axis=0))
+    samples, centres = grouped.reshape(len(order), -1), jax.device_put(grouped.mean(axis=0))
     targets = np.empty((len(task.controls), len(grouped), count), np.int32)
     costs, doubts = np.empty((2, len(task.controls), count), np.float32)
     for number, move in _moves(task, samples, rng):
@@ -49,7 +50,7 @@ def solve(task: Task, samples: np.ndarray, reach: np.ndarray, count: int, rng: G
         targets[number] = target.reshape(-1, count)
         costs[number] = move.cost.reshape(-1, count).mean(axis=0)
         doubts[number] = (doubt * ~move.arrived).reshape(-1, count).mean(axis=0) * task.stride
-    choices, steps = batch.run(_iterated, jnp.asarray(targets), costs, doubts)
+    choices, steps = batch.run(_iterated, jax.device_put(targets), costs, doubts)
     coarseness = np.median(np.sum(np.ptp(grouped, axis=0) / reach, axis=1))
     return Plan(cells, task.controls, np.asarray(choices), np.asarray(steps), coarseness)
 

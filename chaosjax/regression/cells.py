@@ -1,6 +1,7 @@
 """A partition of the state space into cells that hold equally many samples: a balanced k-d tree."""
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -39,7 +40,7 @@ class Cells(eqx.Module):
             cuts[nodes : 2 * nodes] = (keys[:, :half].max(axis=1) + keys[:, half]) / 2
             axes[nodes : 2 * nodes] = longest
             order, columns, nodes = order[moves.ravel()], columns.take(moves.ravel(), 1), 2 * nodes
-        return Cells(jnp.asarray(cuts), jnp.asarray(axes)), order
+        return Cells(jax.device_put(cuts), jax.device_put(axes)), order
 
     def __len__(self) -> int:
         return len(self.cuts)

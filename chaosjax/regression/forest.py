@@ -31,8 +31,8 @@ class Trees(eqx.Module):
     scale: Numbers
 
     @staticmethod
-    def from_sklearn(forest: Any, origin: Any = 0.0, scale: Any = 1.0) -> "Trees":
-        """The function `forest.predict((state - origin) / scale)`."""
+    def from_sklearn(forest: Any, origin: Any = 0, scale: Any = 1, unit: Any = 1) -> "Trees":
+        """The function `unit * forest.predict((state - origin) / scale)`."""
         trees = [estimator.tree_ for estimator in forest.estimators_]
         roots = np.cumsum([0] + [tree.node_count for tree in trees])
         bits = _feature_bits(forest.n_features_in_)
@@ -40,16 +40,14 @@ class Trees(eqx.Module):
             raise ChaosError(f"A forest of {roots[-1]:,} nodes is too large: use fewer `trees`.")
         parts = [_flattened(tree, root, bits) for tree, root in zip(trees, roots, strict=False)]
         thresholds, links, values = map(np.concatenate, zip(*parts, strict=True))
-        return Trees(
-            # Kept as their bits, so that no change of precision touches them.
-            jnp.asarray(thresholds.view(np.int32)),
-            jnp.asarray(links, np.int32),
-            jnp.asarray(values / len(trees)),
-            jnp.asarray(roots[:-1], np.int32),
-            jnp.asarray([tree.max_depth for tree in trees], np.int32),
-            np.asarray(origin, float),
-            np.asarray(scale, float),
+        arrays = (
+            thresholds.view(np.int32),  # As their bits, which no change of precision touches.
+            links.astype(np.int32),
+            values * (unit / len(trees)),
+            roots[:-1].astype(np.int32),
+            np.array([tree.max_depth for tree in trees], np.int32),
         )
+        return Trees(*jax.device_put(arrays), np.asarray(origin, float), np.asarray(scale, float))
 
     def __call__(self, state: Array) -> Array:
         # Rounded as scikit-learn rounds it. A tree has no slope.
@@ -112,8 +110,7 @@ class Forest(Regressor):
             (states - origin) / scale,
             controls.squeeze() / unit if controls.shape[1] == 1 else controls / unit,
         )
-        trees = Trees.from_sklearn(forest, origin, scale)
-        return eqx.tree_at(lambda t: t.values, trees, trees.values * unit)
+        return Trees.from_sklearn(forest, origin, scale, unit)
 
 
 def _feature_bits(dimension: int) -> int:

@@ -4,6 +4,7 @@ import dataclasses
 import math
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
@@ -85,4 +86,4 @@ class Table(Regressor):
         require_memory(f"A table of {total:,} cells", 40.0 * dimension * total, "use fewer `cells`")
         as_count("cells, in all", total)
         grid = Grid.around(states, shape)
-        return Lookup(grid, jnp.asarray(teacher(grid.centres())))
+        return Lookup(grid, jax.device_put(teacher(grid.centres())))

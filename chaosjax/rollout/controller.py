@@ -51,7 +51,7 @@ class Controller(eqx.Module):
             return _bound(_control, self)(states[0])
         if single:
             return batch.run(_control, cast(self), cast(states[0]))
-        return jnp.asarray(controls(self, states))
+        return jax.device_put(controls(self, states))
 
 
 _BOUND: dict[tuple, Callable] = {}

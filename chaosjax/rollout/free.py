@@ -11,7 +11,7 @@ from ..core import batch, lanes
 from ..core.checks import ChaosError, as_count, as_key, as_states, is_traced, require_memory
 from ..core.precision import cast
 from ..systems.system import DIVERGED, System, as_system, require_accuracy
-from .noise import Noise, displaced
+from .noise import Noise, displaced, threefry
 
 _PILOT = 1000
 _SEEDS = 1024
@@ -34,7 +34,12 @@ def trajectory(
     system.audit(starts)
 
     eager = batch.is_eager()
-    shared = cast(system, dtype), np.int32(discard) if eager else discard, steps, not eager
+    shared = (
+        cast(system, dtype),
+        np.int32(discard) if eager and discard else discard,
+        steps,
+        not eager,
+    )
     starts = cast(starts, dtype)
     if single:
         series, bounded, inaccurate = batch.run(_trajectory, *shared, starts[0])
@@ -63,7 +68,7 @@ def sample_attractor(system: System, count: int, key: Array | None = None) -> Ar
     require_bounded(bounded, inaccurate)
     system.audit(seeds if is_traced(seeds) else np.asarray(seeds))
 
-    shared = system, seeds, Noise(1e-3 * spread, as_key(key)), settle
+    shared = system, seeds, Noise(spread, as_key(key), 4), settle
     items = (np.arange(count, dtype=np.uint32),)
     width = batch.COSTLY if system.continuous else batch.CHEAP
     samples, bounded, inaccurate = batch.over_batch(_settle, shared, items, width, len(start))
@@ -125,36 +130,46 @@ def _trajectory(system: System, discard: Any, steps: int, checkpoint: bool, star
 
 
 def _pilot(system: System, start: Array) -> tuple:
-    """Seeds along one orbit, the attractor's spread, and how many steps a sample must settle."""
+    """Seeds along one orbit, how far to displace them, and how many steps they must then settle.
 
-    def measure(index: Array, carry: tuple) -> tuple:
-        current, low, high, path = carry
-        following = _step(system, _PILOT + index, current)
-        state = following[0]
-        moved = jnp.abs(state - current[0])
-        return following, jnp.minimum(low, state), jnp.maximum(high, state), path + moved
-
-    current = coast(system, start, 0, _PILOT)
-    init = current, current[0], current[0], jnp.zeros_like(start)
-    (state, inaccurate), low, high, path = lanes.repeat(measure, init, _PILOT)
-    # The time scale: the steps that a component takes to cross a quarter of its range.
-    scale = jnp.max((high - low) / 4 * _PILOT / jnp.where(path > 0, path, 1))
-    scale = jnp.clip(jnp.nan_to_num(jnp.ceil(scale)), 1, _PILOT).astype(np.int32)
-
-    def seed(index: Array, state: Array) -> tuple[Array, Array]:
-        state, _ = coast(system, state, 2 * _PILOT + index * scale, scale)
-        return state, state
-
-    # The first half of this stretch lets a finely sampled flow reach its attractor.
+    It coasts, measures the time scale step by step, and then takes a seed once a time scale. These
+    are the legs of one loop, so that the system is compiled once.
+    """
     count = min(_SEEDS, max(2**22 // len(start), 2))
-    state, seeds = lanes.scan(seed, state, count + count // 2)
-    seeds = seeds[-count:]
-    return seeds, seeds.std(axis=0), 100 * scale, is_bounded(state, start), inaccurate
+    # Half as many legs again let a finely sampled flow reach its attractor.
+    legs = 1 + _PILOT + count // 2 + count
+
+    def time_scale(low: Array, high: Array, path: Array) -> Array:
+        """The steps that a component takes to cross a quarter of its range."""
+        steps = jnp.max((high - low) / 4 * _PILOT / jnp.where(path > 0, path, 1))
+        return jnp.clip(jnp.nan_to_num(jnp.ceil(steps)), 1, _PILOT).astype(np.int32)
+
+    def leg(number: Array, carry: tuple) -> tuple:
+        before, inaccurate, time, (low, high, path), seeds = carry
+        steps = jnp.where(number <= _PILOT, 1, time_scale(low, high, path))
+        steps = jnp.where(number == 0, _PILOT, steps)
+        state, flag = coast(system, before, time, steps)
+        wider = jnp.minimum(low, state), jnp.maximum(high, state), path + jnp.abs(state - before)
+        measures = jax.tree.map(
+            lambda first, new, old: jnp.where(
+                number == 0, first, jnp.where(number <= _PILOT, new, old)
+            ),
+            (state, state, 0 * state),
+            wider,
+            (low, high, path),
+        )
+        seeds = seeds.at[jnp.maximum(number - legs + count, 0)].set(state)
+        return state, inaccurate | flag, time + steps, measures, seeds
+
+    init = start, jnp.bool_(False), jnp.int32(0), (start,) * 3, jnp.tile(start, (count, 1))
+    state, inaccurate, _, measures, seeds = lanes.repeat(leg, init, legs)
+    settle = 100 * time_scale(*measures)
+    return seeds, 1e-3 * seeds.std(axis=0), settle, is_bounded(state, start), inaccurate
 
 
 def _settle(system: System, seeds: Array, jitter: Noise, steps: Array, lane: Array) -> tuple:
-    key = jax.random.fold_in(jax.random.wrap_key_data(jitter.keys[:, 0]), lane)
-    seed = seeds[jax.random.randint(key, (), 0, len(seeds))]
+    word, _ = threefry(jitter.keys, lane, np.uint32(1))
+    seed = lanes.take(seeds, word[0] % np.uint32(len(seeds)))
     start = displaced(seed, jitter(lane, jnp.int32(0)), system.domain)
     state, inaccurate = coast(system, start, -steps, steps)
     # The displacement can cross the basin's edge where the attractor touches it.

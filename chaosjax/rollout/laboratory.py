@@ -11,10 +11,10 @@ from ..core import batch, lanes
 from ..core.checks import (
     ChaosError,
     as_count,
-    as_key,
     as_level,
     as_numbers,
     as_positive,
+    as_rng,
     as_states,
     per_component,
     require_memory,
@@ -41,10 +41,11 @@ def jiggle(
     limits = np.abs(spanning(actuator, len(start), 3, "jiggle")).max(axis=0)
     total = as_count("steps", steps) + as_count("discard", discard, least=0)
     require_memory(f"A run of {total:,} steps", 32.0 * total * len(start), "ask for fewer steps")
-    controls = limits * jax.random.uniform(as_key(key), (total, len(limits)), minval=-1)
-    states, applied, inaccurate = batch.run(_driven, *cast((system, actuator, start, controls)))
-    require_bounded(is_bounded(states[-1], start), inaccurate)
-    return states[int(discard) :], applied[int(discard) :]
+    controls = as_rng(key).uniform(-limits, limits, (total, len(limits)))
+    shared = cast((system, actuator, start, controls))
+    states, applied, bounded, inaccurate = batch.run(_driven, *shared)
+    require_bounded(bounded, inaccurate)
+    return jax.device_put(tuple(np.asarray(part)[int(discard) :] for part in (states, applied)))
 
 
 def _driven(system: System, actuator: Actuator, start: Array, controls: Array) -> tuple:
@@ -57,7 +58,7 @@ def _driven(system: System, actuator: Actuator, start: Array, controls: Array) -
         )
 
     states, applied, flags = lanes.scan(step, start, len(controls))[1]
-    return states, applied, flags.any()
+    return states, applied, is_bounded(states[-1], start), flags.any()
 
 
 def score(
@@ -96,8 +97,8 @@ def score(
     measures = batch.run(_measures, *cast((criterion, states[first:], controls[first:], elapsed)))
     no = np.False_
     measures |= {"escaped": no, "inaccurate": no, "final": states[-1], "states": states}
-    fields = jax.tree.map(lambda x: jnp.asarray(x)[None], measures | {"controls": controls})
-    return Result(**fields, switch_on=first)
+    fields = jax.tree.map(lambda x: np.asarray(x)[None], measures | {"controls": controls})
+    return Result(**jax.device_put(fields), switch_on=first)
 
 
 def _measures(criterion: Criterion, states: Array, controls: Array, elapsed: Any) -> dict:

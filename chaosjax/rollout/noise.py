@@ -11,20 +11,25 @@ import numpy as np
 from jax import Array, lax
 
 from ..core import lanes
-from ..core.checks import Numbers
+from ..core.checks import Numbers, is_traced
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
 class Noise(eqx.Module):
-    """Independent noise on each component, with standard deviations `levels`."""
+    """Independent noise on each component, with standard deviations `levels`.
+
+    One key gives an independent `stream` for each purpose.
+    """
 
     levels: Numbers
-    keys: Array
+    keys: tuple[Numbers, Numbers]
 
-    def __init__(self, levels: Numbers, key: Array) -> None:
-        self.levels = levels
-        self.keys = jax.random.bits(key, (2, (len(levels) + 1) // 2), np.uint32)
+    def __init__(self, levels: Numbers, key: Array, stream: int = 0) -> None:
+        words = jax.random.key_data(key)
+        words = (words if is_traced(words) else np.asarray(words))[:2, None]
+        pairs = np.arange((len(levels) + 1) // 2, dtype=np.uint32)
+        self.levels, self.keys = levels, threefry(words, pairs, np.full_like(pairs, stream))
 
     def __call__(self, lane: Array, index: Array) -> Array:
         words = threefry(self.keys, lane.astype(np.uint32), index.astype(np.uint32))
@@ -35,8 +40,8 @@ class Noise(eqx.Module):
         return (self.levels * 2**0.5) * normal.astype(self.levels.dtype)
 
 
-def threefry(keys: Array, first: Array, second: Array) -> tuple[Array, Array]:
-    """Two random words for each column of `keys`, from a counter of two words."""
+def threefry(keys: Numbers, first: Numbers, second: Numbers) -> tuple[Numbers, Numbers]:
+    """Two random words from a key of two words and a counter of two, in NumPy or in JAX."""
     schedule = [keys[0], keys[1], keys[0] ^ keys[1] ^ np.uint32(0x1BD11BDA)]
     a, b = first + schedule[0], second + schedule[1]
     for group in range(1, 6):

@@ -96,9 +96,8 @@ def simulate(
 
 
 def preferred_lanes(loop: Loop) -> int:
-    if loop.record:
-        return 4 * batch.FEW
-    return batch.COSTLY if loop.controller.costly or loop.system.continuous else batch.CHEAP
+    costly = loop.record or loop.controller.costly or loop.system.continuous
+    return batch.COSTLY if costly else batch.CHEAP
 
 
 def prepare(
@@ -179,4 +178,4 @@ def _observed_size(observe: Callable | None, dimension: int) -> int:
 def as_noise(name: str, levels: Any, size: int, key: Array, stream: int) -> Noise | None:
     levels = per_component(name, as_level(name, levels, zero=True), size)
     silent = not is_traced(levels) and not levels.any()
-    return None if silent else Noise(levels, jax.random.fold_in(key, stream))
+    return None if silent else Noise(levels, key, stream)

@@ -110,7 +110,6 @@ class Flow(System):
         return eqx.tree_at(lambda flow: flow.params, self, params, is_leaf=lambda x: x is None)
 
     def refined(self, tolerance: Any) -> "Flow":
-        """The same flow, integrated to another tolerance."""
         return eqx.tree_at(lambda flow: flow.tolerance, self, np.asarray(tolerance, float))
 
     def sampled(self, dt: Any) -> "Flow":

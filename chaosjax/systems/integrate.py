@@ -50,8 +50,7 @@ class Integrator:
         self.solver = prepared(solver, rtol, rtol * self.size + jnp.finfo(state.dtype).tiny)
         zero = jnp.zeros_like(span)
         memory = self.solver.init(self.term, zero, span, state, None)
-        first = jnp.where(jnp.all(jnp.isfinite(state)), span, 0)
-        self.beginning = Cursor(zero, state, memory, None, first, jnp.int32(0))
+        self.beginning = Cursor(zero, state, memory, None, span, jnp.int32(0))
 
     def step(self, t0: Array, t1: Array, state: Array, memory: Any) -> tuple[Array, Array, Any]:
         """One step of the solver: the state, its error as a share of its size, and the memory."""
@@ -68,7 +67,11 @@ class Integrator:
         """The cursor at t = 0. A probed one also keeps the error of derivatives in check."""
         state = self.beginning.state
         probe = np.cos(np.arange(len(state)), dtype=state.dtype) if probed else None
-        return self.beginning._replace(probe=probe)
+        # The first step tries to move the state by 7% of its size.
+        part = 0.07 * self.size / (self.span * lanes.norm(self.field(self.beginning.time, state)))
+        first = self.span * lax.stop_gradient(jnp.where(part < 1, lanes.larger(part, 0.02), 1))
+        finite = jnp.all(jnp.isfinite(state))
+        return self.beginning._replace(probe=probe, step_size=jnp.where(finite, first, 0))
 
     def _probe(self, at: Cursor, time: Array) -> tuple[Array, Array]:
         """A small displacement after the step, scaled to size one, and the step's error in it.

@@ -125,7 +125,6 @@ class Section(System):
         return eqx.tree_at(lambda section: section.flow, self, self.flow.with_params(params))
 
     def refined(self, tolerance: Any) -> "Section":
-        """The same section, integrated to another tolerance."""
         return eqx.tree_at(lambda section: section.flow, self, self.flow.refined(tolerance))
 
     def precise(self) -> "Section":

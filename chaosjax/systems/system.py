@@ -70,6 +70,10 @@ class System(eqx.Module):
     def audit(self, states: Numbers) -> None:
         """Raise if samples from these states, `(n, d)`, are less accurate than promised."""
 
+    def refined(self, tolerance: Any) -> "System":
+        """The same system, integrated to another tolerance."""
+        return self
+
     def precise(self) -> "System":
         """The same system, integrated as tightly as an orbit search needs."""
         return self
@@ -85,8 +89,9 @@ class System(eqx.Module):
         following = sample.state
         if sample.inaccurate is not None:
             require_accuracy(sample.inaccurate)
-            following = jnp.where(sample.inaccurate[:, None], jnp.nan, following)
-        return jnp.asarray(following[0] if single else following)
+            if is_traced(sample):
+                following = jnp.where(sample.inaccurate[:, None], jnp.nan, following)
+        return jax.device_put(following[0] if single else following)
 
 
 class Map(System):
