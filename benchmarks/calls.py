@@ -43,7 +43,7 @@ def _rotor(s, p):
 
 
 def _ricker(s, p):
-    return s * jnp.exp(p["r"] * (1 - s))
+    return s * jnp.exp(p["r"] - s)
 
 
 def _lorenz96(t, s, p):
@@ -63,7 +63,7 @@ def rotor(turn):
 
 
 def ricker(turn):
-    return cx.Map(_ricker, {"r": 3 + turn / 1e3}, [0.5], (0, 3))
+    return cx.Map(_ricker, {"r": 3 + turn / 1e3}, [0.5], (0, 8))
 
 
 def lorenz96(turn):
@@ -88,7 +88,7 @@ def goal(system):
     p = system.params
     if "b" in p:
         return np.array([1, p["b"]]) / (1 + p["a"] - p["b"])
-    return np.full(10, p["f"]) if "f" in p else np.array([np.pi, 0]) if "k" in p else np.ones(1)
+    return np.full(10, p["f"]) if "f" in p else np.array([np.pi, 0]) if "k" in p else p["r"][None]
 
 
 def series(system, steps):
@@ -237,7 +237,7 @@ def _(size, turn):
 
 @row("design, a network", 100, 30_000, "nodes")
 def _(size, turn):
-    return partial(cx.design, lattice(size, turn), 1.0, cx.Kick(0.05))
+    return partial(cx.design, lattice(size, turn), goal(ricker(turn)), cx.Kick(0.1))
 
 
 @row("choose_sites", 100, 100_000, "nodes")
@@ -252,7 +252,7 @@ def _(size, turn):
 
 @row("targets_from_symbols", 4, 20, "symbols")
 def _(size, turn):
-    return partial(cx.targets_from_symbols, ricker(turn), 1.0, size)
+    return partial(cx.targets_from_symbols, ricker(turn), goal(ricker(turn)), size)
 
 
 @row("choose_targets", 2000, 10**5, "samples")
@@ -287,7 +287,7 @@ def _(size, turn):
 
 @row("score", 1000, 10**7, "steps")
 def _(size, turn):
-    return partial(cx.score, *jiggled(size, turn), 1.0, tol=0.01)
+    return partial(cx.score, *jiggled(size, turn), 3.0, tol=0.01)
 
 
 @row("read", 1000, 10**6, "rows")

@@ -176,7 +176,8 @@ def fit_model(
     if not blind > 1.05 * error:
         raise ChaosError(
             f"The knob shows no effect with a `delay` of {delay}: a measurement is predicted to "
-            f"{error:.2g} with it, and to {blind:.2g} without. Jiggle harder, or check the delay."
+            f"{error:.2g} with it, and to {blind:.2g} without. Jiggle harder, so that the effect "
+            "stands out from that error, or check the delay."
         )
     return FittedModel(fitted, states[train[:16_384]], error, np.abs(every).max())
 

@@ -48,7 +48,7 @@ def choose_sites(network: Network, count: int) -> list[int]:
     require_type("network", network, Network, "a cx.Network")
     count = as_count("count", count, most=network.nodes)
     lazy = (network.graph.matrix() + scipy.sparse.eye_array(network.nodes)) / 2
-    reverse, links = lazy.T.tocsr(), (lazy + lazy.T).astype(bool)
+    reverse, links = lazy.T.tocsr(), (lazy + lazy.T).tocsr()
     right, left, free = np.ones((3, network.nodes))
     while (missing := count - np.sum(free == 0)) > 0:
         for _ in range(_SMOOTHINGS):
@@ -57,12 +57,10 @@ def choose_sites(network: Network, count: int) -> list[int]:
             right, left = right / right.max(), left / left.max()
         scores = right * left
         # Sites that are chosen together must not be neighbours.
-        peaks = np.flatnonzero(
-            (scores >= links.multiply(scores).max(axis=1).toarray().ravel()) & (free > 0)
-        )
-        free[
-            peaks[np.argsort(-scores[peaks], kind="stable")[: min(missing, -(-count // _ROUNDS))]]
-        ] = 0
+        nearby = np.maximum.reduceat(scores[links.indices], links.indptr[:-1])
+        peaks = np.flatnonzero((scores >= nearby) & (free > 0))
+        ranked = peaks[np.argsort(-scores[peaks], kind="stable")]
+        free[ranked[: min(missing, -(-count // _ROUNDS))]] = 0
     return np.flatnonzero(free == 0).tolist()
 
 

@@ -43,7 +43,7 @@ class Planned(Controller):
         """The expected steps to capture, for one state or a batch: infinite if it may be lost."""
         states, single = as_states("state", state, self.goal.dimension)
         shared, items = (cast(self),), (cast(states),)
-        steps = batch.over_batch(_steps_to_go, shared, items, batch.WIDE, states.shape[1])
+        steps = batch.over_batch(_steps_to_go, shared, items, batch.CHEAP, states.shape[1])
         return jax.device_put(steps[0] if single else steps)
 
     def __repr__(self) -> str:

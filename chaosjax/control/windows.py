@@ -104,7 +104,7 @@ class Descent:
     def update(self) -> None:
         """Run one more window. A trajectory that is captured, lost or old begins afresh."""
         shared = self.trainer, self.turns
-        gradients, pool, finished = self._over_pool(Trainer.gradient, shared, self.pool)
+        gradients, pool, finished = self._over_pool(Trainer.gradient, shared, _LANES, self.pool)
         changes, self.state = self.step(clipped_mean(gradients), self.state, self.turns)
         self.turns = [
             t + self.rate * np.asarray(c) for t, c in zip(self.turns, changes, strict=True)
@@ -117,13 +117,13 @@ class Descent:
     def _fresh(self) -> Runner:
         shifts = {name: self.rng.uniform(-w, w, _POOL) for name, w in self.spread.items()}
         starts = self.starts[self.rng.integers(len(self.starts), size=_POOL)]
-        return self._over_pool(Trainer.fresh, (self.trainer,), starts, shifts)
+        return self._over_pool(Trainer.fresh, (self.trainer,), _POOL, starts, shifts)
 
-    def _over_pool(self, function: Callable, shared: tuple, *items: Any) -> Any:
+    def _over_pool(self, function: Callable, shared: tuple, lanes: int, *items: Any) -> Any:
         numbers = self.rng.integers(0, 2**32, _POOL, np.uint32)
         leaves, structure = jax.tree.flatten((*items, numbers))
         shared = function, structure, shared
-        return batch.over_batch(_unflattened, shared, tuple(leaves), _LANES, self.starts.shape[1])
+        return batch.over_batch(_unflattened, shared, tuple(leaves), lanes, self.starts.shape[1])
 
 
 def _unflattened(function: Callable, structure: Any, shared: tuple, *leaves: Array) -> Any:

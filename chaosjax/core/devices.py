@@ -11,6 +11,10 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 _WHOLE, _SPLIT = PartitionSpec(), PartitionSpec("lanes")
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def _mesh() -> Mesh:
     return Mesh(np.array(jax.devices()), ("lanes",))
 
@@ -35,9 +39,11 @@ def placed(tree: Any, split: bool) -> Any:
     return jax.tree.map(place, tree)
 
 
-def gathered(tree: Any) -> Any:
-    """Split arrays, whole in every process."""
-    return multihost_utils.process_allgather(tree, tiled=True) if jax.process_count() > 1 else tree
+def gathered(arrays: list[jax.Array], devices: int) -> list[np.ndarray]:
+    """Arrays that are split among this many devices, whole in every process, a row a device."""
+    if devices > 1 and jax.process_count() > 1:
+        arrays = multihost_utils.process_allgather(arrays, tiled=True)
+    return [np.asarray(a).reshape(devices, len(a) // devices, *a.shape[1:]) for a in arrays]
 
 
 def agreed(value: np.ndarray) -> np.ndarray:

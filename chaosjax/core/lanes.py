@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .devices import on_cpu
 from .scalarize import CARRIED, on_scalars, pack, unpack
 
 T = TypeVar("T")
@@ -97,7 +98,7 @@ def _(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
 
 def stored(array: Array) -> Array:
     """The same array, computed once. XLA on a CPU would compute it anew for each of its uses."""
-    return lax.optimization_barrier(array) if jax.default_backend() == "cpu" else array
+    return lax.optimization_barrier(array) if on_cpu() else array
 
 
 def take(array: Array, index: Array) -> Array:

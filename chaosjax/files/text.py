@@ -92,13 +92,20 @@ def parse(text: str, decimal: str | None) -> Table:
             f"Line {lines[bad]} has {counts[bad]} fields where the others have {width}: "
             f"{rows[bad]!r:.60}."
         )
-    frame = pd.read_csv(
-        io.StringIO("\n".join(rows)), sep=layout.separator or r"\s+", header=None, dtype=str,
-        na_filter=False, skipinitialspace=True, skip_blank_lines=False,
-    )  # fmt: skip
+    source = "\n".join(rows)
+
+    def read(**options: Any) -> Any:
+        return pd.read_csv(
+            io.StringIO(source), sep=layout.separator or r"\s+", header=None, low_memory=False,
+            skipinitialspace=True, skip_blank_lines=False, keep_default_na=False, **options,
+        )  # fmt: skip
+
+    frame = read(decimal=layout.decimal, na_values=_MISSING)
 
     def column(number: int) -> tuple[np.ndarray, bool]:
-        fields = frame[number].str.strip()
+        if frame[number].dtype.kind in "if" and not np.isinf(frame[number]).any():
+            return frame[number].to_numpy(float), False
+        fields = read(dtype=str, usecols=[number])[number].str.strip()
         if number in layout.words and not fields.str.match(r"[+-]?[.,]?\d").any():
             return np.full(len(fields), np.nan), False
         return _numbers(fields, layout, lines)

@@ -69,7 +69,7 @@ class Task(eqx.Module):
 
     def move(self, seen: np.ndarray, u: np.ndarray, luck: tuple[np.ndarray, ...]) -> Move:
         """From `(n, d)` observed states to the next ones observed, under `(n, m)` controls."""
-        width = 2 * batch.COSTLY if self.system.continuous else batch.WIDE // 2
+        width = batch.COSTLY if self.system.continuous else batch.CHEAP
         shared = (dataclasses.replace(self, controls=self.controls[0]),)  # Whatever their count.
         return batch.over_batch(_move, shared, (seen, u, *luck), width, seen.shape[1], fixed=True)
 

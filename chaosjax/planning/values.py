@@ -45,7 +45,7 @@ def solve(task: Task, samples: np.ndarray, reach: np.ndarray, count: int, rng: G
     costs, doubts = np.empty((2, len(task.controls), count), np.float32)
     for number, move in _moves(task, samples, rng):
         shared, size = (cells, centres, reach), len(reach)
-        target, doubt = batch.over_batch(_landing, shared, (move.state,), batch.WIDE, size)
+        target, doubt = batch.over_batch(_landing, shared, (move.state,), batch.CHEAP, size)
         target = np.where(move.arrived, count, np.where(move.lost, count + 1, target))
         targets[number] = target.reshape(-1, count)
         costs[number] = move.cost.reshape(-1, count).mean(axis=0)

@@ -61,5 +61,5 @@ class Cells(eqx.Module):
     def locate(self, states: np.ndarray) -> np.ndarray:
         """The cell of each of `(n, d)` states."""
         return batch.over_batch(
-            lanes.call, (self,), (states,), batch.WIDE, states.shape[1], fixed=True
+            lanes.call, (self,), (states,), batch.CHEAP, states.shape[1], fixed=True
         )

@@ -37,7 +37,7 @@ def _tuned(x: Array, y: Array, iterations: int) -> Any:
     kernel = gpx.kernels.Matern32(lengthscale=jnp.full(x.shape[1], 0.1), variance=jnp.ones(()))
     prior = gpx.gps.Prior(kernel=kernel, mean_function=gpx.mean_functions.Zero())
     model = prior * gpx.likelihoods.Gaussian(obs_stddev=jnp.asarray(0.1))
-    return _smoothed(_optimised(model, x, y, iterations))
+    return _smoothed(_optimised(model, x, y, optax.adam(0.1), iterations))
 
 
 def smooth_mean(
@@ -59,7 +59,10 @@ def smooth_mean(
 def _tuned_smooth(x: Array, y: Array, lengths: Array) -> Any:
     kernel = gpx.kernels.RBF(lengthscale=lengths, variance=jnp.ones(()))
     prior = gpx.gps.Prior(kernel=kernel, mean_function=gpx.mean_functions.Zero(), jitter=1e-10)
-    return _optimised(prior * gpx.likelihoods.Gaussian(obs_stddev=jnp.asarray(0.02)), x, y, 120)
+    model = prior * gpx.likelihoods.Gaussian(obs_stddev=jnp.asarray(0.02))
+    # With its usual memory, Adam would crawl for long after the huge gradients of a poor guess.
+    adam = optax.adam(optax.cosine_decay_schedule(0.2, 120, 0.1), b1=0.7, b2=0.8)
+    return _optimised(model, x, y, adam, 120)
 
 
 def _spread_first(x: np.ndarray, count: int) -> np.ndarray:
@@ -71,7 +74,7 @@ def _spread_first(x: np.ndarray, count: int) -> np.ndarray:
     return np.append(chosen, np.setdiff1d(np.arange(len(x)), chosen))
 
 
-def _optimised(model: Any, x: Array, y: Array, iterations: int) -> Any:
+def _optimised(model: Any, x: Array, y: Array, optimiser: Any, iterations: int) -> Any:
     def loss(model: Any, data: Any) -> Array:
         def likelihood(column: Array) -> Array:
             return gpx.objectives.conjugate_mll(model, gpx.Dataset(data.X, column[:, None]))
@@ -83,7 +86,7 @@ def _optimised(model: Any, x: Array, y: Array, iterations: int) -> Any:
         model=model,
         objective=loss,
         train_data=gpx.Dataset(x, y),
-        optim=optax.adam(0.1),
+        optim=optimiser,
         num_iters=iterations,
         verbose=False,
     )

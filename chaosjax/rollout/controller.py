@@ -82,7 +82,7 @@ def controls(controller: Controller, states: Any) -> Any:
     """A memoryless controller's u at each of `(n, d)` states."""
     shared, items = (cast(controller),), (cast(states),)
     return batch.over_batch(
-        _control, shared, items, batch.COSTLY if controller.costly else batch.WIDE, states.shape[1]
+        _control, shared, items, batch.COSTLY if controller.costly else batch.CHEAP, states.shape[1]
     )
 
 

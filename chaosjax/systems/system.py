@@ -187,7 +187,7 @@ def describe(function: Callable, params: Any) -> str:
 def advance_batch(system: System, states: Numbers, index: int = 0) -> Sample:
     """One step from each of `(n, d)` states."""
     shared = cast(system), np.int32(index)
-    width = batch.COSTLY if system.continuous else batch.WIDE
+    width = batch.COSTLY if system.continuous else batch.CHEAP
     return batch.over_batch(_advance, shared, (cast(states),), width, states.shape[1])
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from ..core.checks import ChaosError, as_count, as_positive, as_recordings, is_delayed
 from ..systems.orbit import Orbit, as_orbit
@@ -45,8 +46,9 @@ def targets_from_series(
         )
 
     tree = KDTree(goal.points)
-    distances, _ = tree.query(samples)
-    ends = candidates[np.argsort(distances[candidates], kind="stable")[:count]]
+    distances, _ = tree.query(samples, workers=-1)
+    closest = candidates[_least(distances[candidates], count)]
+    ends = closest[np.argsort(distances[closest], kind="stable")]
     _require_orbit(samples, np.flatnonzero(ages[1:] > 0), goal, distances[ends[-1]])
     radius = float(distances[ends[-1]] if radius is None else as_positive("radius", radius))
     delayed = is_delayed(series)
@@ -62,6 +64,11 @@ def targets_from_series(
     kept = kept[tree.query(samples[kept], p=np.inf)[0] > radius]
     targets = _closed(samples[kept], samples[kept + 1], goal, radius)
     return dataclasses.replace(targets, delayed=delayed)
+
+
+def _least(values: np.ndarray, count: int) -> np.ndarray:
+    """The indices of the least `count` values, in their order."""
+    return np.sort(np.argpartition(values, min(count, len(values)) - 1)[:count])
 
 
 def _closed(points: np.ndarray, images: np.ndarray, goal: Orbit, radius: float) -> TargetSet:
@@ -104,8 +111,9 @@ def steps_to_go(successors: np.ndarray, arrived: np.ndarray) -> np.ndarray:
 
 def _require_orbit(samples: np.ndarray, pairs: np.ndarray, goal: Orbit, reach: float) -> None:
     """Raise if the goal is far off the data, or a linear fit near it plainly leads elsewhere."""
-    beyond = np.abs(goal.points - np.clip(goal.points, samples.min(axis=0), samples.max(axis=0)))
-    if np.any(beyond > np.ptp(samples, axis=0).max() / 4):
+    low, high = np.transpose([(column.min(), column.max()) for column in samples.T])
+    beyond = np.abs(goal.points - np.clip(goal.points, low, high))
+    if np.any(beyond > np.max(high - low) / 4):
         raise ChaosError(
             f"`goal` lies {beyond.max():.3g} outside the range of the recording. Check the goal."
         )
@@ -113,10 +121,9 @@ def _require_orbit(samples: np.ndarray, pairs: np.ndarray, goal: Orbit, reach: f
     if near < 4 * (goal.dimension + 1):
         return
     for point, following in zip(goal.points, np.roll(goal.points, -1, axis=0), strict=True):
-        offsets = samples[pairs] - point
-        nearest = np.argpartition(np.abs(offsets).max(axis=1), near - 1)[:near]
-        inputs = np.column_stack([np.ones(near), offsets[nearest]])
-        outputs = samples[pairs[nearest] + 1] - following
+        nearest = pairs[_least(cdist(samples, [point], "chebyshev")[pairs, 0], near)]
+        inputs = np.column_stack([np.ones(near), samples[nearest] - point])
+        outputs = samples[nearest + 1] - following
         fit = np.linalg.lstsq(inputs, outputs)[0]
         miss, scatter = np.abs(fit[0]).max(), np.abs(inputs @ fit - outputs).max()
         # Directions that the samples do not span leave the fit free, so they must agree with it.
