@@ -301,9 +301,9 @@ for name in ("peaks", "suggest_embedding", "embed"):
     )
 
 
-@row("find_orbits", 2000, 10**6, "samples")
+@row("orbits_from_series", 2000, 10**6, "samples")
 def _(size, turn):
-    return partial(cx.find_orbits, series(lozi(turn), size), 2)
+    return partial(cx.orbits_from_series, series(lozi(turn), size), 2)
 
 
 @row("fit_model", 2000, 10**6, "samples")

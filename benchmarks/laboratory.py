@@ -23,7 +23,7 @@ def black_box(name, plant, knob, samples, noise, tol, folder):
     """The plant's first component is measured. The goal is not given."""
     signal, shifts = recorded(plant, knob, samples, noise)
     began = time.perf_counter()
-    goal = cx.find_orbits(cx.embed(signal, delay=1))[0].points[:, :1]
+    goal = cx.orbits_from_series(cx.embed(signal, delay=1))[0].points[:, :1]
     model = cx.fit_model(signal, shifts, knob.name)
     cx.save(folder / "controller.npz", cx.design(model, goal, knob))
     seconds = round(time.perf_counter() - began)
@@ -44,7 +44,7 @@ def growth(samples, folder):
 
     def route():
         recording = cx.read(path)
-        cx.find_orbits(cx.embed(recording.select(0)))
+        cx.orbits_from_series(cx.embed(recording.select(0)))
         cx.fit_model(recording.select(0), recording.select(1))
 
     began = time.perf_counter()

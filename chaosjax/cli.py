@@ -6,7 +6,7 @@ from typing import Any
 
 import typer
 
-from .commands.laboratory import design, inspect
+from .commands.recordings import design, inspect
 from .commands.reproduce import reproduce
 from .core.checks import ChaosError
 

@@ -47,4 +47,4 @@ def targets(series, goal):
 @pytest.fixture
 def few_rounds(monkeypatch):
     """Stops `design` at 2^14 cells, for the tests' time. The notebooks run it whole."""
-    monkeypatch.setattr(cx.planning.search, "_ROUNDS", ((14, 0), (14, 0)))
+    monkeypatch.setattr(cx.planning.rounds, "_ROUNDS", ((14, 0), (14, 0)))

@@ -8,7 +8,7 @@ import optax
 import pytest
 
 import chaosjax as cx
-from chaosjax.control.dials import dials
+from chaosjax.tuning.dials import dials
 
 HENON, LORENZ = cx.systems.Henon(), cx.systems.Lorenz(tolerance=1e-10)
 GOAL = cx.fixed_point(HENON, [0.6, 0.2])

@@ -39,9 +39,9 @@ def test_orbits_are_found_in_data_within_their_uncertainty(henon):
     noisy = np.asarray(cx.trajectory(henon, steps=5000, discard=99)) + RNG(0).normal(
         0, 1e-3, (5000, 2)
     )
-    assert cx.find_orbits(noisy, 3) == []
+    assert cx.orbits_from_series(noisy, 3) == []
     for period in (1, 2, 4):
-        found, *others = cx.find_orbits(noisy, period)
+        found, *others = cx.orbits_from_series(noisy, period)
         assert len(others) == (period == 1)  # The second fixed point lies just off the attractor.
         exact = cx.periodic_orbit(henon, found.points)
         assert np.all(np.abs(found.points - exact.points) < 5 * found.uncertainty)
@@ -53,7 +53,7 @@ def test_orbits_are_found_in_data_within_their_uncertainty(henon):
 def test_noise_has_no_orbits(series, period):
     shuffled = RNG(1).permutation(series[:, 0])
     for noise in (RNG(2).normal(size=2000), shuffled, cx.embed(shuffled, 2, 1)):
-        assert cx.find_orbits(noise, period) == []
+        assert cx.orbits_from_series(noise, period) == []
 
 
 def test_a_black_box_is_held_from_its_file(henon, goal, starts, tmp_path):

@@ -51,8 +51,7 @@ def test_lorenz_has_its_published_cycles():
 
 
 @pytest.mark.parametrize(
-    "plane",
-    [{"component": 2, "value": 27, "direction": -1}, {"normal": [1, -2, 0.5], "value": 10}],
+    "plane", [{"component": 2, "value": 27, "direction": -1}, {"normal": [1, -2, 0.5], "value": 10}]
 )
 def test_a_section_is_the_next_crossing_in_its_direction(plane):
     section = cx.Section(LORENZ, **plane)

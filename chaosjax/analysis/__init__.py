@@ -1,1 +1,1 @@
-"""Finding orbits and exponents."""
+"""Orbits and exponents, from a model."""

@@ -24,11 +24,11 @@ from ..systems.network import Network
 from ..systems.orbit import Cycle, Orbit
 from ..systems.section import Section
 from ..systems.system import System, as_system
-from . import shooting
+from . import newton
 from .networks import synchronous
-from .shooting import Search, Shot
+from .newton import Settings, Solution
 
-# The segments that a flow's cycle is shot in, and the points that it is returned as.
+# The segments that a flow's cycle is solved in, and the points that it is returned as.
 SEGMENTS = 8
 CYCLE_POINTS = 720
 _DENSE_UP_TO = 300
@@ -46,7 +46,7 @@ def fixed_point(system: System, guess: Any) -> Orbit:
     if _is_synchronous(system, guess):
         return _synchronous(system, np.reshape(guess, (1, -1)), 1)
     guess = as_state("guess", guess, system.dimension)
-    solve = shooting.for_equilibrium if is_autonomous(system, guess) else shooting.for_map
+    solve = newton.for_equilibrium if is_autonomous(system, guess) else newton.for_map
     return _refined(system, solve, guess[None])
 
 
@@ -78,13 +78,13 @@ def periodic_orbit(system: System, guess: Any, period: Any = None) -> Orbit:
         system = system.adaptive()
         span = as_positive("period", period) / SEGMENTS
         points = batch.run(along, system.sampled(span), points[0], SEGMENTS)
-        return _refined(system, shooting.for_cycle, jnp.insert(points, len(points[0]), span, 1))
+        return _refined(system, newton.for_cycle, jnp.insert(points, len(points[0]), span, 1))
     period = len(points) if period is None else as_count("period", period, most=10_000)
     if single:
         points = batch.run(along, system, points[0], period)
     elif period != len(points):
         raise ChaosError(f"`period` is {period}, but `guess` has {len(points)} points.")
-    return _refined(system, shooting.for_map, points)
+    return _refined(system, newton.for_map, points)
 
 
 def _is_synchronous(system: System, guess: Any) -> bool:
@@ -118,7 +118,7 @@ def along(system: System, state: Array, count: int) -> Array:
 def _refined(system: System, solve: Any, guess: Numbers) -> Orbit:
     size = 80.0 * len(guess) * guess.shape[1] ** 2
     require_memory("The Jacobian", size, "pass the goal as a plain array")
-    states = guess[:, :-1] if solve is shooting.for_cycle else guess
+    states = guess[:, :-1] if solve is newton.for_cycle else guess
     system.require_time_invariance(states[0])
     orbit = batch.run(_solved, system.precise(), solve, guess, states, not batch.is_eager())
     if not batch.is_eager():
@@ -147,18 +147,18 @@ def _solved(system: System, solve: Any, guess: Array, states: Array, differentia
     scale = jnp.broadcast_to(_scale(states).max(), states.shape[1:])
     reach = 0.25 if len(guess) > 1 else jnp.inf
     return described(
-        system, solve, solve(system, Search(scale, reach, differentiable=differentiable), guess)
+        system, solve, solve(system, Settings(scale, reach, differentiable=differentiable), guess)
     )
 
 
-def described(system: Any, solve: Any, shot: Shot) -> Orbit:
-    """The orbit that a shot found."""
-    duration = shot.elapsed.sum() if system.continuous else None
-    known = multipliers(shot.jacobians), duration, shot.converged
-    if solve is not shooting.for_cycle:
-        return Orbit(shot.points, *known)
-    fine = system.sampled(shot.elapsed.sum() / CYCLE_POINTS)
-    points = jax.vmap(lambda point: along(fine, point, CYCLE_POINTS // SEGMENTS))(shot.points)
+def described(system: Any, solve: Any, solution: Solution) -> Orbit:
+    """The orbit, with its multipliers and its duration."""
+    duration = solution.elapsed.sum() if system.continuous else None
+    known = multipliers(solution.jacobians), duration, solution.converged
+    if solve is not newton.for_cycle:
+        return Orbit(solution.points, *known)
+    fine = system.sampled(solution.elapsed.sum() / CYCLE_POINTS)
+    points = jax.vmap(lambda point: along(fine, point, CYCLE_POINTS // SEGMENTS))(solution.points)
     return Cycle(points.reshape(CYCLE_POINTS, -1), *known)
 
 

@@ -1,4 +1,4 @@
-"""Search for every periodic orbit of a period."""
+"""Settings for every periodic orbit of a period."""
 
 import warnings
 from operator import itemgetter
@@ -15,9 +15,9 @@ from ..core.precision import in_float64
 from ..rollout.free import as_starts, sample_attractor
 from ..systems.orbit import Cycle, Orbit
 from ..systems.system import System, as_system
-from . import shooting
+from . import newton
+from .newton import Settings
 from .orbits import SEGMENTS, along, described, is_autonomous, is_prime, tidied
-from .shooting import Search
 
 _ROUNDS = 40
 # The search ends when this many rounds in a row find nothing new, or a third of all so far.
@@ -48,7 +48,9 @@ def periodic_orbits(
     (start,), _ = as_starts(system, None)
     cycles = is_autonomous(system, start)
     period = float(as_positive("period", period)) if cycles else as_count("period", period, 1, 200)
-    count = as_count("guesses", guesses or (512 if system.continuous else 4096))
+    count = (
+        (512 if system.continuous else 4096) if guesses is None else as_count("guesses", guesses)
+    )
     size = 64.0 * count * len(start) * (_LAGS if cycles else period * (len(start) + 4))
     require_memory(f"A search with {count:,} guesses", size, "lower `guesses`")
     system.require_time_invariance(start)
@@ -60,9 +62,7 @@ def periodic_orbits(
     # An attractor that is flat in some direction, or a single point, still needs a scale there.
     scale = np.maximum(np.ptp(cloud, axis=0), 1e-3 * np.abs(cloud).max(axis=0))
     scale = np.where(scale > 1e-7 * size, scale, size)
-    solve, make = (
-        (shooting.for_cycle, _cycle_guesses) if cycles else (shooting.for_map, _map_guesses)
-    )
+    solve, make = (newton.for_cycle, _cycle_guesses) if cycles else (newton.for_map, _map_guesses)
     plant = system.adaptive() if cycles else system  # type: ignore[attr-defined]
 
     found: list[Orbit] = []
@@ -88,8 +88,8 @@ def periodic_orbits(
     return sorted(found, key=lambda o: (np.round(o.duration or 0, 7), *o.points[0]))
 
 
-def _settings(scale: np.ndarray, tolerance: float, steps: int) -> Search:
-    return Search(scale, 0.25, 1.5, np.asarray(tolerance), np.asarray(steps))
+def _settings(scale: np.ndarray, tolerance: float, steps: int) -> Settings:
+    return Settings(scale, 0.25, 1.5, np.asarray(tolerance), np.asarray(steps))
 
 
 def _orbits_from(system: System, starts: np.ndarray, count: int) -> np.ndarray:
@@ -134,20 +134,22 @@ def _cycle_guesses(
 
 
 def _solutions(
-    system: System, solve: Any, guesses: np.ndarray, search: Search
+    system: System, solve: Any, guesses: np.ndarray, settings: Settings
 ) -> tuple[list[Orbit], np.ndarray]:
     """The distinct prime orbits that the guesses lead to, and their fingerprints."""
-    scale, size = search.scale, len(search.scale) ** 2
+    scale, size = settings.scale, len(settings.scale) ** 2
     if not len(guesses):
         return [], np.zeros((0, 4))
-    shots = batch.over_batch(solve, (system, search), (guesses,), batch.FEW, size)
-    good = shots.converged
+    solutions = batch.over_batch(solve, (system, settings), (guesses,), batch.FEW, size)
+    good = solutions.converged
     if system.domain is not None:
-        inside = np.abs(shots.points - np.clip(shots.points, *system.domain)) <= 1e-9 * scale
+        inside = (
+            np.abs(solutions.points - np.clip(solutions.points, *system.domain)) <= 1e-9 * scale
+        )
         good = good & inside.all(axis=(1, 2))
     if not good.any():
         return [], np.zeros((0, 4))
-    items = tuple(leaf[good] for leaf in shots)
+    items = tuple(leaf[good] for leaf in solutions)
     orbits = batch.over_batch(_described, (system, solve), items, batch.FEW, size)
     kept = np.flatnonzero(is_prime(orbits.points, scale))
     marks = _fingerprints(orbits.points[kept], scale)
@@ -164,8 +166,8 @@ def _as_guesses(orbits: list[Orbit]) -> np.ndarray:
     )
 
 
-def _described(system: System, solve: Any, *shot: Array) -> Orbit:
-    return described(system, solve, shooting.Shot(*shot))
+def _described(system: System, solve: Any, *solution: Array) -> Orbit:
+    return described(system, solve, newton.Solution(*solution))
 
 
 def _fingerprints(orbits: np.ndarray, scale: np.ndarray) -> np.ndarray:

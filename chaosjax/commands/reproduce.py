@@ -6,9 +6,10 @@ from typing import Annotated, Any
 
 import typer
 from rich.console import Console
-from rich.progress import BarColumn, Progress, SpinnerColumn, TimeElapsedColumn
 from rich.table import Column, Table
 
+from ..core.atomic import replacing
+from ..core.progress import progress_bar
 from ..paper.experiments import EXPERIMENTS, STARTS, STEPS
 from ..paper.figure import figure
 
@@ -38,22 +39,15 @@ def reproduce(
     except (OSError, TypeError, ValueError) as error:
         raise typer.BadParameter(f"cannot use {path}: {error}", param_hint="--output") from None
 
-    columns = SpinnerColumn(), BarColumn(), TimeElapsedColumn(), "{task.description}"
-    with Progress(*columns, console=Console(stderr=True), transient=True) as progress:
-        task = progress.add_task("", total=len(names))
+    with progress_bar(len(names), "experiments") as advance:
         for name in names:
-
-            def report(stage: str, name: str = name) -> None:
-                progress.update(task, description=f"{name}: {stage}")
-
             experiment = EXPERIMENTS[name]
-            outcome = experiment.run(seed, report)
-            report("drawing")
+            outcome = experiment.run(seed, lambda stage, name=name: advance(f"{name}: {stage}", 0))
             figure(outcome, experiment.title).savefig(output / f"{name}.png", dpi=110)
             summaries[name] = experiment.summary(outcome, seed)
-            path.write_text(json.dumps(summaries, indent=2) + "\n")
-            progress.advance(task)
-            progress.console.print(f"{name}: done", highlight=False)
+            with replacing(path) as file:
+                file.write(json.dumps(summaries, indent=2).encode() + b"\n")
+            advance("")
 
     Console().print(_table({name: summaries[name] for name in names}))
     typer.echo(f"Figures and summary.json are in {output}")

@@ -1,1 +1,1 @@
-"""Controllers, and the verbs that make them."""
+"""The hold, the paper's rule and its regression, and the classical controllers."""

@@ -48,8 +48,8 @@ class Lagged(Wrapper):
 
     delay: int = eqx.field(static=True)
 
-    def __init__(self, inner: Controller, delay: int) -> None:
-        self.inner, self.delay = as_controller(inner, "inner"), as_count("delay", delay, 0, 10_000)
+    def __init__(self, controller: Controller, delay: int) -> None:
+        self.inner, self.delay = as_controller(controller), as_count("delay", delay, 0, 10_000)
 
     def init(self, observation: Array) -> tuple[Any, Array]:
         memory = self.inner.init(observation)

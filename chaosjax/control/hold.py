@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import ChaosError, as_level, per_component
+from ..core.checks import ChaosError, as_level, as_levels
 from ..rollout.controller import Controller, NoControl, Wrapper, as_controller, live
 from ..systems.actuators import Actuator, Kick
 from ..systems.orbit import as_orbit
@@ -19,31 +19,34 @@ from .region import widest
 
 
 class Hold(Wrapper):
-    """Acts by a local law near the goal, and leaves every other state to `inner`.
+    """Acts by a local law near the goal, and leaves every other state to another controller.
 
-    The attributes of `inner`, such as a learned controller's `error`, can be read from here. Give
-    it either a `radius` or a `system`.
+    That controller is `inner`, and its attributes, such as a learned one's `error`, can be read
+    from here. Give the hold either a `radius` or a `system`.
 
     Args:
-        inner: Any controller. With `cx.NoControl(goal)` the hold acts alone.
+        controller: Any controller. With `cx.NoControl(goal)` the hold acts alone.
         radius: Kick straight to the goal from within this distance.
         system: Use linear feedback for this model, with any actuator, in a region in which a test
             shows that it holds under the bound. An orbit that it cannot stabilise raises.
+        law: Or reuse the `law` of another hold.
     """
 
     law: LocalLaw
 
     def __init__(
         self,
-        inner: Controller,
+        controller: Controller,
         radius: Any = None,
         *,
         system: System | None = None,
         law: LocalLaw | None = None,
     ) -> None:
-        self.inner = inner = as_controller(inner, "inner")
+        self.inner = inner = as_controller(controller)
         if (radius is not None) + (system is not None) + (law is not None) != 1:
-            raise ChaosError("A hold needs either a `radius` or a `system`.")
+            raise ChaosError(
+                "A hold needs either a `radius` or a `system` (or a `law`), and only one."
+            )
         if law is not None:
             self.law = law
         elif system is not None:
@@ -51,9 +54,8 @@ class Hold(Wrapper):
                 self.law = widest(linearise(system, inner.goal, inner.actuator))
         else:
             require_kick(inner.actuator, "A hold with a `radius`")
-            radius = as_level("radius", radius)
-            per_component("radius", radius, as_orbit(inner.goal).dimension)
-            self.law = Snap(radius)
+            as_levels("radius", radius, as_orbit(inner.goal).dimension)
+            self.law = Snap(as_level("radius", radius))
 
     def init(self, observation: Array) -> Any:
         return self.inner.init(observation)

@@ -152,8 +152,9 @@ def _jacobians(system: System, actuator: Actuator, points: Array) -> tuple[Array
 
 def _reach(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     """How far controls within ±1 move each component, net of the orbit's own growth."""
-    rates = np.abs(np.log(np.linalg.eigvals(_cyclic(a)) ** len(a) + 1e-30 + 0j)) / len(a)
-    growth = max(np.abs(np.linalg.eigvals(_cyclic(a))).max(), 1)
+    values = np.linalg.eigvals(_cyclic(a))
+    rates = np.abs(np.log(values ** len(a) + 1e-30 + 0j)) / len(a)
+    growth = max(np.abs(values).max(), 1)
     steps = max(min(b.shape[1], 12), int(min(3 / max(rates.max(), 1e-9), 1000)))
     total = np.zeros(b.shape[:2])
     for _ in range(steps):

@@ -3,7 +3,11 @@
 Values are checked only where they are known: under `jit`, `vmap` or `grad`, only shapes are.
 """
 
+import math
 import operator
+import os
+from collections.abc import Hashable
+from pathlib import Path
 from typing import Any
 
 import jax
@@ -11,6 +15,8 @@ import jax.numpy as jnp
 import numpy as np
 import psutil
 
+# What users may pass for numbers: a number, a list, or a NumPy or JAX array.
+ArrayLike = Any
 # A NumPy array where the value is known, else a JAX tracer.
 Numbers = Any
 
@@ -114,9 +120,10 @@ def as_recordings(name: str, value: Any, dimension: int) -> list[np.ndarray]:
 def recorded_dimension(series: Any) -> int:
     """The length of a state, in one series or a list of them. A list of flat ones is of signals."""
     first = series[0] if isinstance(series, list | tuple) and len(series) else series
-    if first is series or np.ndim(first) == 2:
-        return np.shape(first)[-1] if np.ndim(first) > 1 else 1
-    return np.size(first) if np.size(first) < len(series) else 1
+    shape = first.shape if hasattr(first, "shape") else np.asarray(first, object).shape
+    if first is series or len(shape) == 2:
+        return shape[-1] if len(shape) > 1 else 1
+    return math.prod(shape) if math.prod(shape) < len(series) else 1
 
 
 def _is_series(item: Any, dimension: int) -> bool:
@@ -136,12 +143,17 @@ def as_level(name: str, value: Any, *, zero: bool = False, finite: bool = True) 
     return array
 
 
+def as_number(name: str, value: Any) -> Numbers:
+    """One finite number, of shape `()`."""
+    array = as_numbers(name, value)
+    if array.size != 1:
+        raise ChaosError(f"`{name}` must be one number, but has shape {array.shape}.")
+    return array.reshape(())
+
+
 def as_positive(name: str, value: Any) -> Numbers:
     """One positive number."""
-    array = as_level(name, value)
-    if array.ndim:
-        raise ChaosError(f"`{name}` must be one number, but has shape {array.shape}.")
-    return array
+    return as_level(name, as_number(name, value))
 
 
 def per_component(name: str, array: Numbers, size: int) -> Numbers:
@@ -151,6 +163,22 @@ def per_component(name: str, array: Numbers, size: int) -> Numbers:
             f"`{name}` must be one number or one per component ({size}), but has {array.size}."
         )
     return (jnp if is_traced(array) else np).broadcast_to(array, (size,))
+
+
+def as_levels(name: str, value: Any, size: int, *, zero: bool = False) -> Numbers:
+    """A level for each of `size` components."""
+    return per_component(name, as_level(name, value, zero=zero), size)
+
+
+def as_dtype(dtype: Any) -> Any:
+    choices = float, np.float32, np.float64, "float32", "float64"
+    require_choice("dtype", dtype, choices, "float32 or float64")
+    return dtype
+
+
+def as_path(name: str, value: Any) -> Path:
+    require_type(name, value, str | os.PathLike, "a path")
+    return Path(value)
 
 
 def as_count(name: str, value: Any, least: int = 1, most: int = 2**31 - 2) -> int:
@@ -164,6 +192,14 @@ def as_count(name: str, value: Any, least: int = 1, most: int = 2**31 - 2) -> in
         limit = f"at least {least:,}" if count < least else f"at most {most:,}"
         raise ChaosError(f"`{name}` must be {limit}, but is {count:,}.")
     return count
+
+
+def as_counts(name: str, values: Any, least: int = 1, most: int = 2**31 - 2) -> list[int]:
+    """One whole number or a list of them, as a list."""
+    array = as_numbers(name, values)
+    if array.ndim > 1:
+        raise ChaosError(f"`{name}` must be a list of whole numbers, but has shape {array.shape}.")
+    return [as_count(name, value, least, most) for value in array.ravel().tolist()]
 
 
 def as_key(key: Any) -> jax.Array:
@@ -186,6 +222,11 @@ def as_rng(key: Any) -> np.random.Generator:
 def require_type(name: str, value: Any, kind: Any, example: str) -> None:
     if not isinstance(value, kind):
         raise ChaosError(f"`{name}` must be {example}, but is of type {type(value).__name__}.")
+
+
+def require_choice(name: str, value: Any, choices: Any, wording: str) -> None:
+    if not (isinstance(value, Hashable) and value in choices):
+        raise ChaosError(f"`{name}` must be {wording}, but is {value!r:.60}.")
 
 
 def require_memory(what: str, size: float, remedy: str) -> None:

@@ -2,22 +2,11 @@
 
 from collections.abc import Callable
 
-from ..analysis.recurrences import RecordedOrbit
-from ..control import (
-    classical,
-    delayed,
-    history,
-    hold,
-    laws,
-    learn,
-    nearest,
-    nodewise,
-    planned,
-    targeting,
-)
-from ..planning import node, surrogate
+from ..control import classical, history, hold, laws, learn, nearest, pyragas, shooting
+from ..planning import node, nodewise, planned, surrogate
 from ..regression import cells, forest, gp, mlp, table
 from ..rollout import controller
+from ..signals.recurrences import RecordedOrbit
 from ..systems import actuators, catalogue, graph, network, orbit, system
 
 CLASSES: dict[str, type] = {
@@ -45,10 +34,10 @@ CLASSES: dict[str, type] = {
     "Orbit": orbit.Orbit,
     "Perceptron": mlp.Perceptron,
     "Planned": planned.Planned,
-    "Pyragas": delayed.Pyragas,
+    "Pyragas": pyragas.Pyragas,
     "RecordedOrbit": RecordedOrbit,
     "Saturated": classical.Saturated,
-    "Shots": targeting.Shots,
+    "Shots": shooting.Shots,
     "Snap": laws.Snap,
     "Surrogate": surrogate.Surrogate,
     "ToNearest": nearest.ToNearest,

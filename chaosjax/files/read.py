@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.checks import ChaosError, require_memory
-from .text import Table, parse
+from ..core.checks import ChaosError, as_path, require_choice, require_memory
+from .text import Sheet, parse
 
 _TIME_NAME = re.compile(
     r"(|t|time|timestamp|date|datetime|seconds|index|idx|sample|step|row|unnamed: 0)"
@@ -61,20 +61,19 @@ def read(path: str | Path, *, decimal: str | None = None) -> Recording:
         path: The file. Text is UTF-8.
         decimal: "." or ",", for the rare file that could have either.
     """
-    path = Path(path)
-    if decimal not in (None, ".", ","):
-        raise ChaosError(f'`decimal` must be "." or ",", but is {decimal!r}.')
+    path = as_path("path", path)
+    require_choice("decimal", decimal, (None, ".", ","), '"." or ","')
     try:
         binary = path.suffix.lower() == ".npy"
         require_memory("Reading it", path.stat().st_size * (4 if binary else 30), "split the file")
-        table = _array(path) if binary else parse(path.read_text("utf-8-sig", "replace"), decimal)
-        return _recording(table)
+        sheet = _array(path) if binary else parse(path.read_text("utf-8-sig", "replace"), decimal)
+        return _recording(sheet)
     except (OSError, ValueError, EOFError) as error:
         cause = getattr(error, "strerror", None) or error
         raise ChaosError(f"Cannot read {path}: {cause}") from None
 
 
-def _array(path: Path) -> Table:
+def _array(path: Path) -> Sheet:
     with path.open("rb") as file:
         array = np.lib.format.read_array(file, allow_pickle=False)
     if array.dtype.kind not in "fiu" or array.ndim not in (1, 2) or not array.size:
@@ -89,13 +88,13 @@ def _array(path: Path) -> Table:
     if np.isinf(values).any():
         raise ChaosError(f"Row {np.argwhere(np.isinf(values))[0][0]} is infinite.")
     width = values.shape[1]
-    return Table(values, [None] * width, np.arange(len(values)), [False] * width)
+    return Sheet(values, [None] * width, np.arange(len(values)), [False] * width)
 
 
-def _recording(table: Table) -> Recording:
-    values = table.values
+def _recording(sheet: Sheet) -> Recording:
+    values = sheet.values
     filled = np.flatnonzero(~np.isnan(values).all(axis=0))
-    clocks = [i for i in filled if table.stamped[i] or _is_clock(values[:, i], table.names[i])]
+    clocks = [i for i in filled if sheet.stamped[i] or _is_clock(values[:, i], sheet.names[i])]
     kept = [i for i in filled if i not in clocks]
     if not kept:
         raise ChaosError("It has no column of measurements, only time or an index.")
@@ -103,7 +102,7 @@ def _recording(table: Table) -> Recording:
     missing = np.isnan(values[:, filled]).any(axis=1)
     breaks, dt = missing[1:] | missing[:-1], None
     for clock in clocks:
-        jumps, step = _jumps(values[:, clock], table.lines)
+        jumps, step = _jumps(values[:, clock], sheet.lines)
         breaks |= jumps
         # Beside an index, the time says more.
         dt = step if dt in (None, 1) else dt
@@ -111,7 +110,7 @@ def _recording(table: Table) -> Recording:
     parts = [values[a:b, kept] for a, b in itertools.pairwise(edges) if not missing[a]]
     if not parts:
         raise ChaosError("Every row lacks a value.")
-    return Recording(parts, [table.names[i] or str(i) for i in kept], dt)
+    return Recording(parts, [sheet.names[i] or str(i) for i in kept], dt)
 
 
 def _is_clock(column: np.ndarray, name: Any) -> bool:

@@ -13,7 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from ..core.atomic import replacing
-from ..core.checks import ChaosError
+from ..core.checks import ChaosError, as_path
 from ..core.precision import in_float64
 from ..rollout.controller import Controller, as_controller
 from ..systems.network import Network
@@ -61,7 +61,7 @@ def save(path: str | Path, controller: Controller) -> None:
     if not isinstance(controller, eqx.Module):
         raise ChaosError("Only an Equinox module can be saved: subclass cx.Controller.")
     header = json.dumps({"chaosjax_format": FORMAT, "controller": encode(controller)})
-    with replacing(Path(path)) as file:
+    with replacing(as_path("path", path)) as file:
         np.savez_compressed(
             file, allow_pickle=False, header=np.frombuffer(header.encode(), np.uint8), **arrays
         )
@@ -77,7 +77,8 @@ def load(path: str | Path, system: System | None = None, like: Any = None) -> An
         like: The function or module of yours that the controller holds. A module's numbers are
             replaced by the saved ones.
     """
-    header, arrays = _contents(Path(path))
+    system = None if system is None else as_system(system)
+    header, arrays = _contents(as_path("path", path))
 
     def decode(code: Any) -> Any:
         match code:
@@ -145,7 +146,7 @@ def _numbers(tree: Any) -> list[Any]:
 def _given_system(system: Any, name: str, state: np.ndarray, image: np.ndarray) -> System:
     if system is None:
         raise ChaosError(f"This controller runs {name}: pass that as `system`.")
-    if isinstance(as_system(system), Network) and system.dimension != state.shape[1]:
+    if isinstance(system, Network) and system.dimension != state.shape[1]:
         system = system.node
     fits = system.dimension in (None, state.shape[1])
     if not (fits and np.allclose(advance_batch(system, state).state, image, 1e-6, 0)):

@@ -50,7 +50,7 @@ class Layout(NamedTuple):
         return self._replace(words=words if self.separator else ())
 
 
-class Table(NamedTuple):
+class Sheet(NamedTuple):
     """`values` is `(rows, columns)`, with NaN where one is missing and times in seconds."""
 
     values: np.ndarray
@@ -59,7 +59,7 @@ class Table(NamedTuple):
     stamped: list[bool]
 
 
-def parse(text: str, decimal: str | None) -> Table:
+def parse(text: str, decimal: str | None) -> Sheet:
     """The numbers below any title and header, without comments and empty rows."""
     import pandas as pd
 
@@ -111,7 +111,7 @@ def parse(text: str, decimal: str | None) -> Table:
         return _numbers(fields, layout, lines)
 
     columns = [column(number) for number in frame]
-    return Table(np.column_stack([c for c, _ in columns]), names, lines, [s for _, s in columns])
+    return Sheet(np.column_stack([c for c, _ in columns]), names, lines, [s for _, s in columns])
 
 
 def _layout(rows: list[str], decimal: str | None) -> tuple[Layout, int]:

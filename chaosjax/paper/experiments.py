@@ -53,7 +53,7 @@ class Experiment:
     regressor: Regressor
     tol: float
 
-    def run(self, seed: int = 0, report: Callable[[str], Any] = lambda stage: None) -> Outcome:
+    def run(self, seed: int = 0, report: Callable[..., Any] = lambda stage: None) -> Outcome:
         """Record, learn and try out. `seed` chooses the recording and the fresh starts."""
         recording_key, fit_key, starts_key = jax.random.split(jax.random.key(seed), 3)
         system = self.system()

@@ -1,1 +1,1 @@
-"""Least-time policies, by dynamic programming on a partition of the state space."""
+"""`design`: least-time control, by dynamic programming on a partition of the state space."""

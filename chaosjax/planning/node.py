@@ -16,7 +16,7 @@ from ..regression.table import Grid, Lookup
 from ..systems.actuators import Kick, spanning
 from ..systems.orbit import Orbit
 from ..systems.system import Map
-from .search import search
+from .rounds import best_plan
 from .task import Task, surroundings
 
 _MOST_TABLE = 2**21
@@ -65,7 +65,7 @@ def node_value(
     task = Task(
         node, Orbit(points), kick, _Within(tol), tol, controls, one, box, 0 * one, 0 * tol, noise
     )
-    plan, _ = search(task, cloud, rng, _CELLS, 8)
+    plan, _ = best_plan(task, cloud, rng, _CELLS, 8)
 
     shape = np.ceil(12 * np.ptp(cloud, axis=0) / tol)
     if np.prod(shape) > _MOST_TABLE:

@@ -4,9 +4,17 @@ from typing import Any
 
 import numpy as np
 
-from ..core.checks import ChaosError, as_count, as_recordings, recorded_dimension, require_type
+from ..core.checks import (
+    ChaosError,
+    as_count,
+    as_counts,
+    as_recordings,
+    recorded_dimension,
+    require_type,
+)
 from ..rollout.controller import Controller, as_controller
 from ..systems.network import Network
+from ..systems.orbit import as_orbit
 from ..targets.target_set import TargetSet
 from .style import BLUE, COLOURS, GREY, RED, SKY, Axes, axes, scatter, symbol
 
@@ -27,9 +35,9 @@ def targets(
     by default the first and the last.
     """
     require_type("targets", targets, TargetSet, "a TargetSet")
-    ax, goal = axes(ax), np.asarray(targets.goal.points)
-    recordings = as_recordings("series", series, goal.shape[1])
-    path = _excursion(targets)
+    goal = np.asarray(targets.goal.points)
+    recordings, shown = as_recordings("series", series, goal.shape[1]), _pair(components, goal)
+    ax, path = axes(ax), _excursion(targets)
     if goal.shape[1] == 1:
         cloud = np.concatenate([np.hstack([part[:-1], part[1:]]) for part in recordings])
         order = np.argsort(cloud[:, 0])
@@ -40,7 +48,7 @@ def targets(
         ax.axline((goal[0, 0], goal[0, 0]), slope=1, color=GREY, linewidth=0.8)
         ax.set(xlabel="$s_t$", ylabel="$s_{t+1}$")
     else:
-        shown = _project(ax, goal.shape[1], components)
+        _label(ax, shown, goal.shape[1])
         cloud, points, goal, path = (
             part[:, shown] for part in (np.concatenate(recordings), targets.points, goal, path)
         )
@@ -68,20 +76,21 @@ def policy(
     In one dimension u is a curve, with the teacher's u as dots. In more, it is the colour of the
     states, projected on `components`.
     """
-    controller, ax = as_controller(controller), axes(ax)
+    controller = as_controller(controller)
+    teacher = None if teacher is None else as_controller(teacher, "teacher")
     dimension = controller.goal.dimension
     states = _thinned(np.concatenate(as_recordings("states", states, dimension)))
     size = controller.actuator.size(dimension)
     name = f"control {symbol('u', as_count('control', control, 0, size - 1), size)}"
+    shown, u = _pair(components, states), np.asarray(controller(states))[:, control]
+    ax = axes(ax)
     if dimension > 1:
-        colour_by(
-            ax, states, np.asarray(controller(states))[:, control], name, components, "RdBu_r"
-        )
+        _colour_by(ax, states, u, name, shown, "RdBu_r")
         return ax
     line = np.linspace(states.min(), states.max(), 2000)[:, None]
     ax.plot(line, controller(line)[:, control], color=BLUE, linewidth=1, label="controller")
     dots, label = (controller, "states") if teacher is None else (teacher, "training data")
-    ax.scatter(states, as_controller(dots)(states)[:, control], s=6, color=RED, label=label)
+    ax.scatter(states, dots(states)[:, control], s=6, color=RED, label=label)
     ax.set(xlabel="state $s$", ylabel=name)
     ax.legend(fontsize="small")
     return ax
@@ -96,18 +105,19 @@ def steps_to_go(
 ) -> Axes:
     """A designed controller's expected steps to capture, over states on the attractor."""
     if not hasattr(controller, "steps_to_go"):
-        raise ChaosError("Only a controller from cx.design predicts its steps to go.")
-    ax, goal = axes(ax), np.asarray(controller.goal.points)
+        raise ChaosError("`controller` must come from cx.design, to predict its steps to go.")
+    goal = np.asarray(controller.goal.points)
     states = _thinned(np.concatenate(as_recordings("states", states, goal.shape[1])))
-    steps = np.asarray(controller.steps_to_go(states))
+    shown, steps = _pair(components, goal), np.asarray(controller.steps_to_go(states))
+    ax = axes(ax)
     order = np.argsort(-steps)[np.isinf(steps).sum() :]  # The few quick ones go on top.
     if goal.shape[1] == 1:
         ax.scatter(states[order], steps[order], s=3, color=BLUE, linewidths=0)
         ax.set(xlabel="state $s$", ylabel="steps to go")
         goal = np.hstack([goal, 0 * goal])
     else:
-        colour_by(ax, states[order], steps[order], "steps to go", components, "viridis")
-        goal = goal[:, _project(ax, goal.shape[1], components)]
+        _colour_by(ax, states[order], steps[order], "steps to go", shown, "viridis")
+        goal = goal[:, shown]
     scatter(ax, goal, marker="*", s=160, color=RED, edgecolors="white", zorder=3, label="goal")
     ax.legend(fontsize="small")
     return ax
@@ -116,7 +126,11 @@ def steps_to_go(
 def return_map(series: Any, orbits: Any = (), *, ax: Axes | None = None) -> Axes:
     """Each value of a recording's first component against the one before, with these orbits."""
     parts = as_recordings("series", series, recorded_dimension(series))
+    require_type("orbits", orbits, list | tuple, "a list of orbits")
+    orbits = [as_orbit(orbit) for orbit in orbits]
     pairs = _thinned(np.concatenate([np.column_stack([p[:-1, 0], p[1:, 0]]) for p in parts]))
+    if not len(pairs):
+        raise ChaosError("`series` has no two samples in a row.")
     ax = axes(ax)
     scatter(ax, pairs, s=9 if len(pairs) < 3000 else 2, color="#707070", linewidths=0)
     ax.axline((pairs[0, 0], pairs[0, 0]), slope=1, color=GREY, linewidth=0.8)
@@ -126,10 +140,8 @@ def return_map(series: Any, orbits: Any = (), *, ax: Axes | None = None) -> Axes
             "marker": "*oDs^v"[(orbit.period - 1) % 6],
             "color": COLOURS[number % len(COLOURS)],
         }
-        label, size = (
-            f"period {orbit.period}, from {values[0]:.4g}",
-            190 if orbit.period == 1 else 50,
-        )
+        label = f"period {orbit.period}, from {values[0]:.4g}"
+        size = 190 if orbit.period == 1 else 50
         points = np.column_stack([values, np.roll(values, -1)])
         scatter(ax, points, s=size, edgecolors="white", label=label, zorder=3, **style)
     ax.set(xlabel="$x_n$", ylabel="$x_{n+1}$")
@@ -138,16 +150,16 @@ def return_map(series: Any, orbits: Any = (), *, ax: Axes | None = None) -> Axes
     return ax
 
 
-def network(system: Network, *, ax: Axes | None = None) -> Axes:
+def network(network: Network, *, ax: Axes | None = None) -> Axes:
     """A network's graph, with its nodes on a circle."""
     from matplotlib.collections import LineCollection
 
-    require_type("system", system, Network, "a cx.Network")
-    ax, angles = axes(ax), np.linspace(0, 2 * np.pi, system.nodes, endpoint=False)
+    require_type("network", network, Network, "a cx.Network")
+    ax, angles = axes(ax), np.linspace(0, 2 * np.pi, network.nodes, endpoint=False)
     places = np.column_stack([np.sin(angles), np.cos(angles)])
-    edges = places[np.column_stack(system.graph.matrix().nonzero())]
+    edges = places[np.column_stack(network.graph.matrix().nonzero())]
     ax.add_collection(LineCollection(list(edges), colors=GREY, zorder=1))
-    few = system.nodes <= 30
+    few = network.nodes <= 30
     scatter(ax, places, s=420 if few else 8, color=SKY)
     for number, (x, y) in enumerate(places if few else []):
         ax.text(x, y, str(number), ha="center", va="center")
@@ -156,11 +168,11 @@ def network(system: Network, *, ax: Axes | None = None) -> Axes:
     return ax
 
 
-def colour_by(
-    ax: Axes, states: np.ndarray, values: np.ndarray, name: str, components: Any, colours: str
+def _colour_by(
+    ax: Axes, states: np.ndarray, values: np.ndarray, name: str, shown: list[int], colours: str
 ) -> None:
     """Scatter states, coloured by a value. One with both signs is centred on zero."""
-    shown = _project(ax, states.shape[1], components)
+    _label(ax, shown, states.shape[1])
     reach = np.quantile(np.abs(values), 0.99) or 1.0
     limits: Any = {"vmin": -reach, "vmax": reach} if values.min() < 0 else {}
     ax.set_facecolor("#DDDDDD" if limits else "white")
@@ -168,12 +180,17 @@ def colour_by(
     ax.figure.colorbar(dots, ax=ax, label=name)
 
 
-def _project(ax: Axes, dimension: int, components: Any) -> list[int]:
-    """The two components to show, with the axes labelled for them."""
-    pair = (0, dimension - 1) if components is None else components
-    x, y = (as_count("components", component, 0, dimension - 1) for component in pair)
-    ax.set(xlabel=symbol("s", x, dimension), ylabel=symbol("s", y, dimension))
-    return [x, y]
+def _pair(components: Any, states: np.ndarray) -> list[int]:
+    """The two components to show."""
+    last = states.shape[1] - 1
+    pair = [0, last] if components is None else as_counts("components", components, 0, last)
+    if len(pair) != 2:
+        raise ChaosError(f"`components` must be a pair, but is {pair}.")
+    return pair
+
+
+def _label(ax: Axes, pair: list[int], dimension: int) -> None:
+    ax.set(xlabel=symbol("s", pair[0], dimension), ylabel=symbol("s", pair[1], dimension))
 
 
 def _excursion(targets: TargetSet) -> np.ndarray:
@@ -185,4 +202,4 @@ def _excursion(targets: TargetSet) -> np.ndarray:
 
 
 def _thinned(points: np.ndarray) -> np.ndarray:
-    return points[:: -(-len(points) // _MOST_POINTS)]
+    return points[:: 1 + len(points) // _MOST_POINTS]

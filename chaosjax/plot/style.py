@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
+from ..core.checks import require_type
+
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 else:
@@ -15,9 +17,12 @@ GREY = "#B0B0B0"
 
 
 def axes(ax: Axes | None) -> Axes:
+    # Imported late, so that importing the library loads no Matplotlib and chooses no backend.
+    import matplotlib.axes
+
     if ax is not None:
+        require_type("ax", ax, matplotlib.axes.Axes, "one Matplotlib axes")
         return ax
-    # Imported late, so that importing the library chooses no Matplotlib backend.
     import matplotlib.pyplot as plt
 
     return plt.subplots(layout="constrained")[1]

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from ..core.checks import ChaosError
+from ..core.checks import require_choice, require_type
 from .style import Axes, axes, next_colour
 
 
@@ -12,7 +12,7 @@ def heat_map(
     table: Any, x: str, y: str, value: str = "capture_mean", *, ax: Axes | None = None
 ) -> Axes:
     """A column over two axes, averaged over any others. A cell with no value is grey."""
-    _require_columns(table, x, y, value)
+    _require_columns(table, x=x, y=y, value=value)
     grid = table.replace(np.inf, np.nan).groupby([y, x])[value].mean().unstack()
     ax = axes(ax)
     ax.set_facecolor("#DDDDDD")
@@ -32,7 +32,7 @@ def lines(
 
     Over any further axes, the line is the mean and the band spans all their intervals.
     """
-    _require_columns(table, x, value, *([by] if by else []))
+    _require_columns(table, x=x, value=value, **({} if by is None else {"by": by}))
     ax = axes(ax)
     for name, rows in table.groupby(by) if by else [(None, table)]:
         cells, colour = rows.groupby(x), next_colour(ax)
@@ -60,10 +60,9 @@ def _label(value: Any) -> str:
     return f"{value:.3g}" if isinstance(value, float) else str(value)
 
 
-def _require_columns(table: Any, *names: str) -> None:
-    columns = list(getattr(table, "columns", []))
-    for name in names:
-        if name not in columns:
-            raise ChaosError(
-                f"`table` must come from cx.sweep and have {name!r}, but has {columns}."
-            )
+def _require_columns(table: Any, **names: str) -> None:
+    import pandas as pd
+
+    require_type("table", table, pd.DataFrame, "a table from cx.sweep")
+    for argument, name in names.items():
+        require_choice(argument, name, table.columns, f"one of the columns {list(table.columns)}")

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import ChaosError, Numbers, as_count, require_memory
+from ..core.checks import ChaosError, Numbers, as_count, as_counts, require_memory
 from .regressor import Regressor, Teacher, scale_of
 
 _DEFAULT_CELLS = {1: 16384, 2: 512, 3: 96}
@@ -71,6 +71,10 @@ class Table(Regressor):
 
     cells: int | tuple[int, ...] | None = None
 
+    def __post_init__(self) -> None:
+        if self.cells is not None:
+            as_counts("cells", self.cells, most=2**24)
+
     def fit(self, teacher: Teacher, states: np.ndarray, key: Array) -> Lookup:
         dimension = states.shape[1]
         if dimension not in _DEFAULT_CELLS:
@@ -78,10 +82,10 @@ class Table(Regressor):
                 f"A `Table` takes up to 3 dimensions, but the states have {dimension}: "
                 "use cx.Forest() or cx.GP()."
             )
-        cells = np.ravel(_DEFAULT_CELLS[dimension] if self.cells is None else self.cells).tolist()
+        cells = as_counts("cells", _DEFAULT_CELLS[dimension] if self.cells is None else self.cells)
         if len(cells) not in (1, dimension):
             raise ChaosError(f"`cells` must be one number or {dimension}, but is {self.cells}.")
-        shape = tuple(as_count("cells", n, most=2**24) for n in cells) * (dimension // len(cells))
+        shape = tuple(cells) * (dimension // len(cells))
         total = math.prod(shape)
         require_memory(f"A table of {total:,} cells", 40.0 * dimension * total, "use fewer `cells`")
         as_count("cells, in all", total)

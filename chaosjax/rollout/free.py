@@ -8,7 +8,15 @@ import numpy as np
 from jax import Array
 
 from ..core import batch, lanes
-from ..core.checks import ChaosError, as_count, as_key, as_states, is_traced, require_memory
+from ..core.checks import (
+    ChaosError,
+    as_count,
+    as_dtype,
+    as_key,
+    as_states,
+    is_traced,
+    require_memory,
+)
 from ..core.precision import cast
 from ..systems.system import DIVERGED, System, as_system, require_accuracy
 from .noise import Noise, displaced, threefry
@@ -28,6 +36,7 @@ def trajectory(
     """
     starts, single = as_starts(as_system(system), start)
     steps, discard = as_count("steps", steps), as_count("discard", discard, least=0)
+    dtype = as_dtype(dtype)
     lanes_used = 1 if single else max(len(starts), batch.FEW)
     size = lanes_used * steps * starts.shape[1] * np.dtype(dtype).itemsize
     require_memory(f"A trajectory of {steps:,} steps", size, "ask for fewer steps or starts")

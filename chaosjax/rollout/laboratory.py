@@ -11,12 +11,10 @@ from ..core import batch, lanes
 from ..core.checks import (
     ChaosError,
     as_count,
-    as_level,
     as_numbers,
     as_positive,
     as_rng,
     as_states,
-    per_component,
     require_memory,
 )
 from ..core.precision import cast
@@ -25,11 +23,11 @@ from ..systems.orbit import as_goal
 from ..systems.system import System, as_system
 from .free import as_starts, is_bounded, require_bounded
 from .result import Result
-from .tally import Criterion, Tally
+from .tally import DWELL, Criterion, Tally
 
 
 def jiggle(
-    system: System, actuator: Actuator, steps: int, key: Array | None = None, discard: int = 100
+    system: System, actuator: Actuator, steps: int, *, discard: int = 100, key: Array | None = None
 ) -> tuple[Array, Array]:
     """The states `(steps, d)` of a run under random controls, and the control after each.
 
@@ -51,11 +49,8 @@ def jiggle(
 def _driven(system: System, actuator: Actuator, start: Array, controls: Array) -> tuple:
     def step(index: Array, state: Array) -> tuple:
         sample, u = actuator.apply(system, state, lanes.take(controls, index), index)
-        return sample.state, (
-            state,
-            u,
-            jnp.bool_(sample.inaccurate is not None and sample.inaccurate),
-        )
+        inaccurate = jnp.bool_(sample.inaccurate is not None and sample.inaccurate)
+        return sample.state, (state, u, inaccurate)
 
     states, applied, flags = lanes.scan(step, start, len(controls))[1]
     return states, applied, is_bounded(states[-1], start), flags.any()
@@ -67,7 +62,7 @@ def score(
     goal: Any,
     *,
     tol: Any,
-    dwell: int = 50,
+    dwell: int = DWELL,
     switch_on: int = 0,
     dt: float | None = None,
 ) -> Result:
@@ -88,11 +83,12 @@ def score(
             f"but has shape {controls.shape}."
         )
     controls = controls.reshape(len(controls), -1)[: len(states) - 1]
-    first, dwell = as_count("switch_on", switch_on, 0, len(states)), as_count("dwell", dwell)
-    if len(controls) - first <= dwell:
+    first, criterion = (
+        as_count("switch_on", switch_on, 0, len(states)),
+        Criterion.of(goal, tol, dwell),
+    )
+    if len(controls) - first <= criterion.dwell:
         raise ChaosError(f"The run must have more than `dwell` ({dwell}) steps after `switch_on`.")
-    tol = per_component("tol", as_level("tol", tol), goal.dimension)
-    criterion = Criterion(type(goal)(goal.points), tol, np.int32(dwell))  # type: ignore[arg-type]
     elapsed = None if dt is None else as_positive("dt", dt)
     measures = batch.run(_measures, *cast((criterion, states[first:], controls[first:], elapsed)))
     no = np.False_

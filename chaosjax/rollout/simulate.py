@@ -13,12 +13,13 @@ from ..core import batch
 from ..core.checks import (
     ChaosError,
     as_count,
+    as_dtype,
     as_key,
-    as_level,
+    as_levels,
     as_states,
     is_traced,
-    per_component,
     require_memory,
+    require_type,
 )
 from ..core.precision import cast
 from ..systems.actuators import as_actuator
@@ -28,9 +29,8 @@ from .controller import Controller, as_controller
 from .loop import Loop, roll_out
 from .noise import Noise
 from .result import Result
-from .tally import Criterion
+from .tally import DWELL, Criterion
 
-DWELL = 50
 NOISES = ("observation_noise", "process_noise")
 
 
@@ -76,16 +76,11 @@ def simulate(
         check: Whether an eager call raises when the goal is far from any orbit of the system, or
             the integration is inaccurate. Without it, read `held` and `inaccurate`.
     """
-    settings: Any = {"steps": steps, "tol": tol, "dwell": dwell, "switch_on": switch_on, "key": key}
-    noises = {"observation_noise": observation_noise, "process_noise": process_noise}
-    others: Any = {
-        "observe": observe,
-        "record": record,
-        "goal": goal,
-        "dtype": dtype,
-        "check": check,
-    }
-    loop, starts = prepare(system, controller, starts, **settings, **noises, **others)
+    loop, starts = prepare(
+        system, controller, starts, steps=steps, tol=tol, dwell=dwell, switch_on=switch_on,
+        observe=observe, observation_noise=observation_noise, process_noise=process_noise, key=key,
+        record=record, goal=goal, dtype=dtype, check=check,
+    )  # fmt: skip
     items = cast(starts, dtype), np.arange(len(starts), dtype=np.uint32)
     lanes = preferred_lanes(loop)
     result = batch.over_batch(roll_out, (cast(loop, dtype),), items, lanes, starts.shape[1])
@@ -101,25 +96,14 @@ def preferred_lanes(loop: Loop) -> int:
 
 
 def prepare(
-    system: System,
-    controller: Controller,
-    starts: Any,
-    *,
-    steps: Any,
-    tol: Any,
-    key: Any,
-    dtype: Any,
-    dwell: Any = DWELL,
-    switch_on: Any = 0,
-    observe: Any = None,
-    observation_noise: Any = 0,
-    process_noise: Any = 0,
-    record: Any = False,
-    goal: Any = None,
-    check: Any = True,
-) -> tuple[Loop, Any]:
+    system: System, controller: Controller, starts: Any, *, steps: Any, tol: Any, dwell: Any,
+    switch_on: Any, observe: Any, observation_noise: Any, process_noise: Any, key: Any,
+    record: Any, goal: Any, dtype: Any, check: Any,
+) -> tuple[Loop, Any]:  # fmt: skip
     """The loop and the `(n, d)` starts, from `simulate`'s arguments once they are checked."""
     system, controller = as_system(system), as_controller(controller)
+    if observe is not None:
+        require_type("observe", observe, Callable, "a function of the state")
     goal = as_goal(controller.goal if goal is None else goal, None if observe else system.dimension)
     starts, _ = as_states(
         "starts", starts, system.dimension or (None if observe else goal.dimension)
@@ -129,17 +113,13 @@ def prepare(
     if goal.dimension != dimension:
         as_goal(goal, observed)
     controls = as_actuator(controller.actuator, dimension).size(dimension)
-    tol = per_component("tol", as_level("tol", tol), goal.dimension)
-
-    steps, dwell = as_count("steps", steps), as_count("dwell", dwell)
-    switch_on = as_count("switch_on", switch_on, least=0)
-    if steps - switch_on <= dwell:
+    criterion, dtype = Criterion.of(goal, tol, dwell), as_dtype(dtype)
+    steps, switch_on = as_count("steps", steps), as_count("switch_on", switch_on, least=0)
+    if steps - switch_on <= criterion.dwell:
         raise ChaosError(
             f"`steps` ({steps:,}) must exceed `dwell` ({dwell:,}) by more than `switch_on` "
             f"({switch_on:,}), or no capture could be seen: run longer, or lower `dwell`."
         )
-    if dtype not in (float, np.float32, np.float64, "float32", "float64"):
-        raise ChaosError(f"`dtype` must be float32 or float64, but is {dtype!r}.")
     if record:
         size = max(count, batch.FEW) * steps * (dimension + controls) * np.dtype(dtype).itemsize
         remedy = "record fewer starts or steps, or keep only the summary"
@@ -150,14 +130,15 @@ def prepare(
         system.audit(starts)
         if goal.dimension == dimension:
             # Loose, since the plant may have drifted from the one that the goal was found for.
-            require_orbit(system, goal, np.maximum(2 * tol, 0.05 * np.abs(goal.points).max()))
+            allowed = np.maximum(2 * criterion.tol, 0.05 * np.abs(goal.points).max())
+            require_orbit(system, goal, allowed)
 
     as_steps = np.int32 if eager and not record else int
     key = as_key(key)
     loop = Loop(
         system,
         controller,
-        Criterion(type(goal)(goal.points), tol, np.int32(dwell)),  # type: ignore[arg-type]
+        criterion,
         observe,
         as_noise("observation_noise", observation_noise, observed, key, 0),
         as_noise("process_noise", process_noise, dimension, key, 1),
@@ -176,6 +157,6 @@ def _observed_size(observe: Callable | None, dimension: int) -> int:
 
 
 def as_noise(name: str, levels: Any, size: int, key: Array, stream: int) -> Noise | None:
-    levels = per_component(name, as_level(name, levels, zero=True), size)
+    levels = as_levels(name, levels, size, zero=True)
     silent = not is_traced(levels) and not levels.any()
     return None if silent else Noise(levels, key, stream)

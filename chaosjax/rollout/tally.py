@@ -3,10 +3,14 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..core import lanes
+from ..core.checks import Numbers, as_count, as_levels
 from ..systems.orbit import Cycle, Orbit
+
+DWELL = 50
 
 
 class Criterion(NamedTuple):
@@ -14,7 +18,13 @@ class Criterion(NamedTuple):
 
     goal: Orbit
     tol: Array
-    dwell: Array
+    dwell: Numbers
+
+    @staticmethod
+    def of(goal: Orbit, tol: Any, dwell: Any) -> "Criterion":
+        """From the user's arguments. The goal's multipliers stay out of the compiled loop."""
+        tol, dwell = as_levels("tol", tol, goal.dimension), as_count("dwell", dwell)
+        return Criterion(type(goal)(goal.points), tol, np.int32(dwell))
 
 
 class Tally(NamedTuple):

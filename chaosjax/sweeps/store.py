@@ -15,7 +15,7 @@ import jax
 import numpy as np
 
 from ..core.atomic import replacing
-from ..core.checks import ChaosError
+from ..core.checks import ChaosError, as_path
 from ..core.devices import agreed
 
 FORMAT = 1
@@ -26,7 +26,7 @@ class Store:
     """Rows by their cell's number. Without a folder, they are only kept in memory."""
 
     def __init__(self, folder: str | Path | None, identity: dict[str, Any], cells: int) -> None:
-        self.folder = None if folder is None else Path(folder)
+        self.folder = None if folder is None else as_path("folder", folder)
         self.rows: dict[int, dict] = {}
         if self.folder is None:
             return

@@ -21,7 +21,7 @@ from ..core.checks import (
 )
 from ..core.progress import progress_bar
 from ..rollout.controller import as_controller
-from ..rollout.simulate import NOISES, prepare
+from ..rollout.simulate import NOISES, prepare, simulate
 from ..systems.system import System, as_system
 from .store import Store, machine
 from .trials import Starts, run_trials
@@ -30,6 +30,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_CELLS = 10**6
+_DEFAULTS: Any = simulate.__kwdefaults__
 _OPTIONS = ("dwell", "switch_on", "observe", "goal", "check", *NOISES)
 # Columns of the summary that an axis could be named as.
 _TAKEN = {"starts", "held", "escaped", "inaccurate", "key", "error"}
@@ -70,7 +71,7 @@ def sweep(
     import pandas as pd
 
     system, key = as_system(system), as_key(key)
-    design, trial = _as_axes("design", design), _as_axes("trial", trial)
+    design, trial = as_axes("design", design), as_axes("trial", trial)
     _require_fitting(system, controller, design, trial, tol, options)
     total = as_count(
         "the number of cells", math.prod(map(len, (design | trial).values())), most=_MOST_CELLS
@@ -105,7 +106,7 @@ def sweep(
                 groups: Any = [[{"error": str(error) or repr(error)}] * len(due)]
             else:
                 given = {"tol": tol(**values) if callable(tol) else tol}
-                loop, _ = prepare(system, made, sample, **settings | given | levels)
+                loop, _ = prepare(system, made, sample, **_DEFAULTS | settings | given | levels)
                 groups = run_trials(loop, source, [trials[n - first] for n in due], dtype)
             numbers = iter(due)
             for rows in groups:
@@ -127,10 +128,11 @@ def sweep(
     return table
 
 
-def _as_axes(kind: str, axes: Any) -> dict[str, list]:
-    require_type(kind, axes or {}, Mapping, "a dict from names to lists of values")
+def as_axes(kind: str, axes: Any) -> dict[str, list]:
+    axes = {} if axes is None else axes
+    require_type(kind, axes, Mapping, "a dict from names to lists of values")
     listed = {}
-    for name, values in (axes or {}).items():
+    for name, values in axes.items():
         if isinstance(values, str) or not hasattr(values, "__len__") or not len(values):
             raise ChaosError(f"The axis {name!r} needs a list of values, but has {values!r:.40}.")
         as_count(f"the length of {name}", len(values), most=_MOST_CELLS)

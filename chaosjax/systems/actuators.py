@@ -1,7 +1,6 @@
 """The ways in which a control u can act on a system."""
 
 import abc
-from collections.abc import Mapping
 from typing import Any
 
 import equinox as eqx
@@ -13,7 +12,7 @@ from ..core import lanes
 from ..core.checks import (
     ChaosError,
     Numbers,
-    as_count,
+    as_counts,
     as_level,
     per_component,
     refuse_kicks,
@@ -29,8 +28,8 @@ def _as_bound(bound: Any) -> Numbers | None:
 def _as_components(components: Any) -> tuple[int, ...] | None:
     if components is None:
         return None
-    indices = [as_count("components", c, 0) for c in np.ravel(components).tolist()]
-    if not indices or len(set(indices)) < len(indices):
+    indices = as_counts("components", components, 0)
+    if len(set(indices)) < len(indices):
         raise ChaosError(f"`components` must list distinct indices, but is {indices!s:.60}.")
     return tuple(indices)
 
@@ -151,12 +150,7 @@ class Knob(Actuator):
         return 1
 
     def apply(self, system: System, state: Array, u: Array, index: Any = 0) -> tuple[Sample, Array]:
-        params = system.params
-        if not isinstance(params, Mapping) or self.name not in params:
-            have = f"are {list(params)}" if isinstance(params, Mapping) else "are not in a dict"
-            raise ChaosError(f"The knob turns {self.name!r}, but the system's parameters {have}.")
-        turned = system.with_params({**params, self.name: params[self.name] + u[0]})
-        return turned.advance(state, index), u
+        return system.shifted({self.name: u[0]}).advance(state, index), u
 
     def __repr__(self) -> str:
         return f"Knob({self.name!r}, {self.bound})"

@@ -9,10 +9,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..core.checks import as_positive
+from ..core.checks import as_number, as_positive
 from .flow import Flow
 from .network import Network
 from .system import Map
+
+
+def _params(**values: Any) -> dict[str, Any]:
+    return {name: as_number(name, value) for name, value in values.items()}
 
 
 def _logistic(state: Array, p: dict) -> Array:
@@ -21,7 +25,7 @@ def _logistic(state: Array, p: dict) -> Array:
 
 def Logistic(r: Any = 4.0) -> Map:
     """`x' = r x (1 - x)`, on [0, 1] (May, 1976)."""
-    return Map(_logistic, {"r": r}, start=[0.3], domain=(0, 1))
+    return Map(_logistic, _params(r=r), start=[0.3], domain=(0, 1))
 
 
 def _henon(state: Array, p: dict) -> Array:
@@ -31,7 +35,7 @@ def _henon(state: Array, p: dict) -> Array:
 
 def Henon(a: Any = 1.4, b: Any = 0.3) -> Map:
     """`x' = 1 - a x² + y`, `y' = b x` (Hénon, 1976)."""
-    return Map(_henon, {"a": a, "b": b}, start=[0.1, 0.1])
+    return Map(_henon, _params(a=a, b=b), start=[0.1, 0.1])
 
 
 def _tent(state: Array, p: dict) -> Array:
@@ -43,7 +47,7 @@ def Tent(slope: Any = 1.99) -> Map:
 
     At a slope of exactly 2, every float runs out of bits and falls to 0 within about 53 steps.
     """
-    return Map(_tent, {"slope": slope}, start=[0.3], domain=(0, 1))
+    return Map(_tent, _params(slope=slope), start=[0.3], domain=(0, 1))
 
 
 def _ikeda(state: Array, p: dict) -> Array:
@@ -58,7 +62,7 @@ def Ikeda(b: Any = 0.9, phase: Any = 0.4, alpha: Any = 6.0, a: Any = 1.0) -> Map
 
     It is Ikeda's ring cavity (1979), in the form of Hammel, Jones and Moloney (1985).
     """
-    return Map(_ikeda, {"b": b, "phase": phase, "alpha": alpha, "a": a}, start=[0.1, 0.1])
+    return Map(_ikeda, _params(b=b, phase=phase, alpha=alpha, a=a), start=[0.1, 0.1])
 
 
 def _lorenz(t: Array, state: Array, p: dict) -> Array:
@@ -70,7 +74,7 @@ def Lorenz(
     sigma: Any = 10.0, rho: Any = 28.0, beta: Any = 8 / 3, dt: Any = 0.1, **options: Any
 ) -> Flow:
     """`ẋ = σ (y - x)`, `ẏ = x (ρ - z) - y`, `ż = x y - β z` (Lorenz, 1963)."""
-    params = {"sigma": sigma, "rho": rho, "beta": beta}
+    params = _params(sigma=sigma, rho=rho, beta=beta)
     return Flow(_lorenz, params, dt, start=[-5.8, -8.9, 17.5], **options)
 
 
@@ -81,7 +85,7 @@ def _rossler(t: Array, state: Array, p: dict) -> Array:
 
 def Rossler(a: Any = 0.2, b: Any = 0.2, c: Any = 5.7, dt: Any = 0.1, **options: Any) -> Flow:
     """`ẋ = -y - z`, `ẏ = x + a y`, `ż = b + z (x - c)` (Rössler, 1976)."""
-    return Flow(_rossler, {"a": a, "b": b, "c": c}, dt, start=[0.0, -6.0, 0.03], **options)
+    return Flow(_rossler, _params(a=a, b=b, c=c), dt, start=[0.0, -6.0, 0.03], **options)
 
 
 def _chua(t: Array, state: Array, p: dict) -> Array:
@@ -102,7 +106,7 @@ def Chua(
 
     The diode's h has the slope `m0` between -1 and 1, and `m1` outside.
     """
-    params = {"alpha": alpha, "beta": beta, "m0": m0, "m1": m1}
+    params = _params(alpha=alpha, beta=beta, m0=m0, m1=m1)
     return Flow(_chua, params, dt, start=[0.7, 0.0, 0.0], **options)
 
 
@@ -118,7 +122,7 @@ def Duffing(
 
     By default it is sampled once a period of the drive, which makes it a time-invariant map.
     """
-    params = {"delta": delta, "gamma": gamma, "omega": omega}
+    params = _params(delta=delta, gamma=gamma, omega=omega)
     dt = 2 * np.pi / as_positive("omega", omega) if dt is None else dt
     return Flow(_duffing, params, dt, start=[0.1, 0.1], **options)
 

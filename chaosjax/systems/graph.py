@@ -28,25 +28,20 @@ class Graph(eqx.Module):
     columns: Any
     weights: Any
 
-    def __init__(self, adjacency: Any) -> None:
-        mean = _neighbour_mean(adjacency)
+    def __init__(self, adjacency: Any, name: str = "adjacency") -> None:
+        mean = _neighbour_mean(name, adjacency)
         edges, degrees = mean.tocoo(), np.diff(mean.indptr)
         places = np.arange(mean.nnz) - mean.indptr[edges.row]
         # A place is worth a row if a quarter of the nodes use it.
         width = min(int(np.quantile(degrees, 0.75)), _MOST_SLOTS)
-        slots, weights = (
-            np.tile(np.arange(len(degrees)), (width, 1)),
-            np.zeros((width, len(degrees))),
-        )
+        slots = np.tile(np.arange(len(degrees), dtype=np.int32), (width, 1))
+        weights = np.zeros(slots.shape)
         first = places < width
         slots[places[first], edges.row[first]] = edges.col[first]
         weights[places[first], edges.row[first]] = edges.data[first]
-        self.slots, self.slot_weights = slots.astype(np.int32), weights  # type: ignore[assignment]
-        self.rows, self.columns, self.weights = (
-            edges.row[~first],
-            edges.col[~first],
-            edges.data[~first],
-        )
+        self.slots, self.slot_weights = slots, weights
+        self.rows, self.columns = edges.row[~first], edges.col[~first]
+        self.weights = edges.data[~first]
 
     @property
     def nodes(self) -> int:
@@ -90,17 +85,17 @@ class Graph(eqx.Module):
         return matrix
 
 
-def _neighbour_mean(adjacency: Any) -> scipy.sparse.csr_array:
+def _neighbour_mean(name: str, adjacency: Any) -> scipy.sparse.csr_array:
     if hasattr(adjacency, "is_directed"):
         adjacency = _from_networkx(adjacency)
     if not scipy.sparse.issparse(adjacency):
-        adjacency = as_numbers("adjacency", adjacency)
+        adjacency = as_numbers(name, adjacency)
     shape = adjacency.shape
     if len(shape) != 2 or shape[0] != shape[1] or not shape[0]:
-        raise ChaosError(f"`adjacency` must be a square matrix, but has shape {shape}.")
+        raise ChaosError(f"`{name}` must be a square matrix, but has shape {shape}.")
     matrix = scipy.sparse.csr_array(adjacency, dtype=float)
     if not np.all(np.isfinite(matrix.data) & (matrix.data >= 0)):
-        raise ChaosError("`adjacency` must be finite, with no negative weight.")
+        raise ChaosError(f"`{name}` must be finite, with no negative weight.")
     degrees = matrix.sum(axis=1)
     isolated = (degrees == 0).astype(float)
     mean = scipy.sparse.diags_array(1 / (degrees + isolated)) @ matrix

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..core.checks import ChaosError, Numbers, as_count, as_state, require_type
+from ..core.checks import ChaosError, Numbers, as_counts, as_number, require_type
 from .graph import Graph
 from .system import Map, Sample, System
 
@@ -38,7 +38,7 @@ class Network(System):
             raise ChaosError("`node` needs a `start`, a point in its attractor's basin.")
         self.node = node
         self.graph = adjacency if isinstance(adjacency, Graph) else Graph(adjacency)
-        self.coupling = as_state("coupling", coupling, 1).reshape(())
+        self.coupling = as_number("coupling", coupling)
         # Nodes that started alike would stay alike, off the network's attractor.
         offsets = np.random.default_rng(0).uniform(0, 1e-3, (self.nodes, 1))
         self.start = (node.start + offsets * (node(node.start) - node.start)).ravel()
@@ -60,7 +60,7 @@ class Network(System):
 
     def components(self, sites: Any) -> list[int]:
         """The indices, in a state, of all the components of these nodes."""
-        numbers = [as_count("sites", site, 0, self.nodes - 1) for site in np.ravel(sites).tolist()]
+        numbers = as_counts("sites", sites, 0, self.nodes - 1)
         return np.arange(len(self.start)).reshape(self.nodes, -1)[numbers].ravel().tolist()
 
     def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:

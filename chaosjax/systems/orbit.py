@@ -1,5 +1,6 @@
 """Periodic orbits, the goals of control."""
 
+import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -125,6 +126,8 @@ def as_goal(goal: Any, dimension: int | None = None) -> Orbit:
     if not isinstance(goal, Orbit):
         points = as_numbers("goal", goal)
         orbit = Orbit(points if points.ndim > 1 else points.reshape(1, -1))
+    elif not eqx.is_array(goal.points):
+        orbit = dataclasses.replace(goal, points=as_numbers("goal", goal.points))
     if orbit.points.ndim != 2 or dimension not in (None, orbit.dimension):
         d = dimension or "d"
         raise ChaosError(

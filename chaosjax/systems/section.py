@@ -9,7 +9,16 @@ import numpy as np
 from jax import Array, lax
 
 from ..core import batch, lanes
-from ..core.checks import ChaosError, Numbers, as_count, as_state, is_traced, require_type
+from ..core.checks import (
+    ChaosError,
+    Numbers,
+    as_count,
+    as_number,
+    as_state,
+    is_traced,
+    require_choice,
+    require_type,
+)
 from ..core.precision import cast, in_float64
 from .flow import Flow, audit_against
 from .integrate import MAX_STEPS, Cursor, Integrator, differentiable
@@ -58,8 +67,7 @@ class Section(System):
         require_type("flow", flow, Flow, "a cx.Flow")
         if (component is None) == (normal is None):
             raise ChaosError("A section needs one plane: pass either `component` or `normal`.")
-        if direction not in (1, -1):
-            raise ChaosError(f"`direction` must be 1 or -1, but is {direction!r}.")
+        require_choice("direction", direction, (1, -1), "1 or -1")
         if flow.dimension == 1:
             raise ChaosError("A section needs a flow of two dimensions or more.")
         lead, self.slopes = 1.0, None
@@ -72,7 +80,7 @@ class Section(System):
             self.component = int(np.argmax(np.abs(normal)))
             lead = normal[self.component]
             self.slopes = -np.delete(normal, self.component) / lead
-        self.offset = as_state("value", value, 1)[0] / np.asarray(lead)
+        self.offset = as_number("value", value) / np.asarray(lead)
         self.sign = np.asarray(direction * np.sign(lead))
         self.flow, self.start = flow.adaptive(), None
         if flow.start is not None:

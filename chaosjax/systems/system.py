@@ -1,7 +1,7 @@
 """The interface that every algorithm is written for, and the plainest system, a map."""
 
 import abc
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -14,6 +14,7 @@ from ..core import batch, lanes
 from ..core.checks import (
     ChaosError,
     Numbers,
+    as_count,
     as_numbers,
     as_state,
     as_states,
@@ -52,6 +53,16 @@ class System(eqx.Module):
     def with_params(self, params: Any) -> "System":
         """The same system with other parameters, in a pytree of the same structure."""
 
+    def shifted(self, shifts: Mapping[str, Any]) -> "System":
+        """The same system, with these amounts added to its named parameters."""
+        params = self.params
+        for name in shifts:
+            if not isinstance(params, Mapping) or name not in params:
+                have = f"are {list(params)}" if isinstance(params, Mapping) else "are not in a dict"
+                raise ChaosError(f"There is no parameter {name!r}: the system's parameters {have}.")
+        changed = {name: params[name] + shift for name, shift in shifts.items()}
+        return self.with_params({**params, **changed}) if shifts else self
+
     @property
     def dimension(self) -> int | None:
         """The length of a state, if the system knows it."""
@@ -84,6 +95,7 @@ class System(eqx.Module):
     def __call__(self, state: Any, index: int = 0) -> Array:
         """The next state, for one state `(d,)` or a batch `(n, d)`."""
         states, single = as_states("state", state, self.dimension)
+        index = index if is_traced(index) else as_count("index", index, 0)
         self.audit(states)
         sample = advance_batch(self, states, index)
         following = sample.state
@@ -186,7 +198,7 @@ def describe(function: Callable, params: Any) -> str:
 
 def advance_batch(system: System, states: Numbers, index: int = 0) -> Sample:
     """One step from each of `(n, d)` states."""
-    shared = cast(system), np.int32(index)
+    shared = cast(system), index if is_traced(index) else np.int32(index)
     width = batch.COSTLY if system.continuous else batch.CHEAP
     return batch.over_batch(_advance, shared, (cast(states),), width, states.shape[1])
 

@@ -90,7 +90,8 @@ def targets_from_symbols(
         raise ChaosError(
             f"`length` = {length} gives 2^{length} words, too many: use at most {most}."
         )
-    length = int(length)
+    length, key = int(length), as_key(key)
+    depth = length + 2 if depth is None else as_count("depth", depth, length, 1000)
     inverse = _inverse(system, goal, branches)
     require_orbit(system, goal, 1e-3 * (inverse.high - inverse.low))
 
@@ -113,8 +114,7 @@ def targets_from_symbols(
     reach = gaps.min(initial=inverse.high - inverse.low) / 2
 
     if not closed:
-        depth = length + 2 if depth is None else as_count("depth", depth, length, 1000)
-        ends = np.asarray(jax.random.uniform(as_key(key), seeds.shape))
+        ends = np.asarray(jax.random.uniform(key, seeds.shape))
         ends = inverse.low + ends * (inverse.high - inverse.low)
         for extra in reversed(range(depth - length)):
             ends = _backward(inverse, ends, own[(phases + extra) % goal.period], 1)

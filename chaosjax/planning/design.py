@@ -6,23 +6,37 @@ import jax
 import numpy as np
 from jax import Array
 
-from ..analysis.identify import FittedModel
+from ..control.history import History
+from ..control.hold import Hold
+from ..control.laws import Linear, LocalLaw, Snap
+from ..control.linearise import exact, linearise
+from ..control.region import verified
 from ..core.checks import (
     ChaosError,
     as_key,
-    as_level,
+    as_levels,
     as_positive,
     as_recordings,
     as_rng,
     is_delayed,
-    per_component,
     refuse_kicks,
     require_type,
 )
 from ..core.precision import in_float64
 from ..core.scalarize import CARRIED
-from ..planning.search import search
-from ..planning.sources import (
+from ..rollout.free import sample_attractor
+from ..rollout.result import Result
+from ..rollout.simulate import simulate
+from ..signals.identify import FittedModel
+from ..systems.actuators import Actuator, Kick, Knob, as_actuator, spanning
+from ..systems.graph import Graph
+from ..systems.network import Network
+from ..systems.orbit import Orbit, as_orbit
+from ..systems.system import System
+from .network import design_network
+from .planned import Planned
+from .rounds import best_plan
+from .sources import (
     LEAST_HELD,
     Knowledge,
     from_fitted,
@@ -32,22 +46,7 @@ from ..planning.sources import (
     network_from_recordings,
     shown,
 )
-from ..planning.task import Task, surroundings
-from ..rollout.free import sample_attractor
-from ..rollout.result import Result
-from ..rollout.simulate import simulate
-from ..systems.actuators import Actuator, Kick, Knob, as_actuator, spanning
-from ..systems.graph import Graph
-from ..systems.network import Network
-from ..systems.orbit import Orbit, as_orbit
-from ..systems.system import System
-from .design_network import design_network
-from .history import History
-from .hold import Hold
-from .laws import Linear, LocalLaw, Snap
-from .linearise import exact, linearise
-from .planned import Planned
-from .region import verified
+from .task import Task, surroundings
 
 _CHECKED = 4096
 
@@ -99,7 +98,7 @@ def design(
             raise ChaosError("A fitted model's own error is the noise to plan for: state no other.")
         return _design_fitted(source, goal, actuator, tol, key, rng)
     if graph is not None:
-        source, cloud = network_from_recordings(source, goal, actuator, Graph(graph), rng)
+        source, cloud = network_from_recordings(source, goal, actuator, Graph(graph, "graph"), rng)
     if isinstance(source, Network) and as_orbit(goal).dimension == source.node.dimension:
         goal = Orbit(np.tile(as_orbit(goal).points, source.nodes))
     goal = as_orbit(goal, source.dimension if isinstance(source, System) else None)
@@ -107,10 +106,10 @@ def design(
     actuator = as_actuator(actuator, size)
     if not spanning(actuator, size, 3, "design").any():
         raise ChaosError(f"The bound of {actuator!r} is zero.")
-    tol = None if tol is None else per_component("tol", as_level("tol", tol), size)
+    tol = None if tol is None else as_levels("tol", tol, size)
     stated = {"observation_noise": observation_noise, "process_noise": process_noise}
     stated = {
-        name: per_component(name, as_level(name, level, zero=True), size)
+        name: as_levels(name, level, size, zero=True)
         for name, level in stated.items()
         if level is not None
     }
@@ -159,13 +158,7 @@ def _is_nodewise(network: Network, actuator: Actuator) -> bool:
 
 
 def _design(
-    known: Knowledge,
-    goal: Orbit,
-    actuator: Actuator,
-    tol: Any,
-    stated: dict,
-    key: Array,
-    rng: Any,
+    known: Knowledge, goal: Orbit, actuator: Actuator, tol: Any, stated: dict, key: Array, rng: Any
 ) -> Hold:
     controls = spanning(actuator, goal.dimension, 3, "design")
     noise = known.noise | stated
@@ -175,7 +168,7 @@ def _design(
     aim = natural if tol is None else tol
     model, points, lookout = known.model, Orbit(goal.points), 0 * stride
     task = Task(model, points, actuator, law, aim, controls, stride, box, lookout, **noise)
-    plan, mean = search(task, known.states, rng)
+    plan, mean = best_plan(task, known.states, rng)
     tables = {
         name: jax.device_put(getattr(plan, name)) for name in ("choices", "controls", "steps")
     }

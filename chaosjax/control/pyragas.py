@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..core.checks import ChaosError, Numbers, as_count, as_numbers, as_positive, as_state
+from ..core.checks import ChaosError, Numbers, as_count, as_number, as_numbers, as_positive
 from ..rollout.controller import Controller, live
 from ..systems.actuators import Actuator, Knob, as_actuator
 from ..systems.flow import Flow
@@ -50,7 +50,7 @@ class Pyragas(Controller):
         self.goal = as_goal(goal, as_system(system).dimension)
         self.actuator = as_actuator(actuator, self.goal.dimension)
         self.gain = _as_gain(gain, self.actuator, self.goal.dimension)
-        self.memory = as_state("memory", memory, 1).reshape(())
+        self.memory = as_number("memory", memory)
         if isinstance(self.memory, np.ndarray) and abs(self.memory) >= 1:
             raise ChaosError(f"`memory` must lie between -1 and 1, but is {self.memory}.")
 
@@ -60,7 +60,7 @@ class Pyragas(Controller):
         steps = round(float(as_positive("delay", delay)) / unit, 9)
         if steps < 1:
             raise ChaosError(f"`delay` ({delay:g}) must be at least one sample ({unit:g}).")
-        first = max(as_count("delay, in steps", int(steps), most=10**6) - 1, 1)
+        first = max(as_count("delay", int(steps), most=10**6) - 1, 1)
         self.lags = (int(steps),) if steps.is_integer() else tuple(range(first, first + 4))
         self.weights = np.array(
             [np.prod([(steps - j) / (i - j) for j in self.lags if j != i]) for i in self.lags]

@@ -8,15 +8,15 @@ import typer
 from matplotlib.figure import Figure
 
 from .. import plot
-from ..analysis import reconstruct
-from ..analysis.identify import fit_model
-from ..analysis.recurrences import RecordedOrbit, find_orbits
-from ..control.design import design as design_controller
 from ..core.atomic import replacing
 from ..core.checks import ChaosError
 from ..files.read import Recording, read
 from ..files.saved import save
+from ..planning.design import design as design_controller
 from ..rollout.simulate import simulate
+from ..signals import reconstruct
+from ..signals.identify import fit_model
+from ..signals.recurrences import RecordedOrbit, orbits_from_series
 from ..systems.actuators import Kick, Knob
 
 File = Annotated[Path, typer.Argument(help="A CSV, TSV or whitespace table, or a .npy file.")]
@@ -53,7 +53,9 @@ def inspect(
     _require_free([output], file, force)
     measured, _, heights = _measured(read(file, decimal=decimal), columns, knob, peaks)
     states = _states(heights or measured)
-    orbits = [orbit for period in range(1, periods + 1) for orbit in find_orbits(states, period)]
+    orbits = [
+        orbit for period in range(1, periods + 1) for orbit in orbits_from_series(states, period)
+    ]
     for orbit in orbits:
         typer.echo(_described(orbit, len(measured.names)))
     if not orbits:
@@ -103,7 +105,7 @@ def design(
     measured, settings, heights = _measured(read(file, decimal=decimal), columns, knob, peaks)
     series = heights or measured
     states = _states(series)
-    orbits = find_orbits(states, period)
+    orbits = orbits_from_series(states, period)
     if not orbits:
         raise ChaosError(
             f"The recording shows no orbit of period {period}. Try `chaosjax inspect`."

@@ -17,7 +17,7 @@ from ..systems.flow import Flow
 from ..systems.system import System
 
 
-class Search(NamedTuple):
+class Settings(NamedTuple):
     """The settings of Newton's method. Lengths are in units of `scale`, one per component."""
 
     scale: Any
@@ -28,7 +28,7 @@ class Search(NamedTuple):
     differentiable: bool = False
 
 
-class Shot(NamedTuple):
+class Solution(NamedTuple):
     """Points `(p, d)`, the Jacobian and the duration of the step from each, and success."""
 
     points: Array
@@ -37,28 +37,28 @@ class Shot(NamedTuple):
     converged: Array
 
 
-def for_map(system: System, search: Search, guess: Array) -> Shot:
+def for_map(system: System, settings: Settings, guess: Array) -> Solution:
     """The orbit near the `(p, d)` guess."""
 
     def step(state: Array) -> tuple[Array, Array]:
         sample = system.advance(state)
         return sample.state, jnp.zeros(()) if sample.elapsed is None else sample.elapsed
 
-    return _newton(step, None, search, guess)
+    return _newton(step, None, settings, guess)
 
 
-def for_equilibrium(flow: Flow, search: Search, guess: Array) -> Shot:
+def for_equilibrium(flow: Flow, settings: Settings, guess: Array) -> Solution:
     """A zero of the field, with the Jacobian of one sample."""
 
     def step(state: Array) -> tuple[Array, Array]:
         return state + flow.dt * flow.velocity(0.0, state), flow.dt
 
-    shot = _newton(step, None, search, guess)
-    rates = shot.jacobians[0] - jnp.eye(guess.shape[1])
-    return shot._replace(jacobians=jax.scipy.linalg.expm(rates, max_squarings=64)[None])
+    solution = _newton(step, None, settings, guess)
+    rates = solution.jacobians[0] - jnp.eye(guess.shape[1])
+    return solution._replace(jacobians=jax.scipy.linalg.expm(rates, max_squarings=64)[None])
 
 
-def for_cycle(flow: Flow, search: Search, guess: Array) -> Shot:
+def for_cycle(flow: Flow, settings: Settings, guess: Array) -> Solution:
     """The cycle near the `(p, d + 1)` guess, whose last column is the time between its points."""
 
     def step(point: Array) -> tuple[Array, Array]:
@@ -67,14 +67,16 @@ def for_cycle(flow: Flow, search: Search, guess: Array) -> Shot:
 
     def anchor(point: Array) -> Array:
         """The first point may move only across the flow."""
-        return jnp.append(flow.velocity(0.0, point[:-1]) * point[-1] / search.scale**2, 0)
+        return jnp.append(flow.velocity(0.0, point[:-1]) * point[-1] / settings.scale**2, 0)
 
-    timed = search._replace(scale=jnp.append(search.scale, guess[0, -1] / 2))
-    shot = _newton(step, anchor, timed, guess)
-    return shot._replace(points=shot.points[:, :-1], jacobians=shot.jacobians[:, :-1, :-1])
+    timed = settings._replace(scale=jnp.append(settings.scale, guess[0, -1] / 2))
+    solution = _newton(step, anchor, timed, guess)
+    return solution._replace(
+        points=solution.points[:, :-1], jacobians=solution.jacobians[:, :-1, :-1]
+    )
 
 
-def _newton(step: Callable, anchor: Callable | None, search: Search, guess: Array) -> Shot:
+def _newton(step: Callable, anchor: Callable | None, settings: Settings, guess: Array) -> Solution:
     def both(point: Array) -> tuple:
         image, elapsed = step(point)
         return image, (image, elapsed)
@@ -87,38 +89,38 @@ def _newton(step: Callable, anchor: Callable | None, search: Search, guess: Arra
         return _closing(jacobians * scale / scale[:, None], misses / scale, row)
 
     def improve(carry: tuple) -> tuple:
-        shot, size, count = carry
-        jacobians, (images, elapsed) = lax.stop_gradient(linearise(shot.points))
-        misses = images - jnp.roll(shot.points, -1, axis=0)
-        change = jnp.where(misses.any(), correction(shot.points, jacobians, misses), 0)
+        solution, size, count = carry
+        jacobians, (images, elapsed) = lax.stop_gradient(linearise(solution.points))
+        misses = images - jnp.roll(solution.points, -1, axis=0)
+        change = jnp.where(misses.any(), correction(solution.points, jacobians, misses), 0)
         length = jnp.maximum(jnp.abs(change).max(), jnp.abs(misses / scale).max() / 1e3)
-        moved = shot.points + scale * change * jnp.minimum(1, reach / length)
+        moved = solution.points + scale * change * jnp.minimum(1, reach / length)
         # A lane that has failed goes back to its guess, which costs little to integrate.
-        sound = jnp.all(jnp.abs(moved - guess) / scale < search.leash)
+        sound = jnp.all(jnp.abs(moved - guess) / scale < settings.leash)
         moved, length = jnp.where(sound, moved, guess), jnp.where(sound, length, jnp.nan)
         # It ends one step after a small one, so that its Jacobians are those of the orbit.
-        done = (size <= search.tolerance) & (length <= search.tolerance)
-        new = Shot(moved, jacobians, elapsed, done), length
-        old = shot, size
+        done = (size <= settings.tolerance) & (length <= settings.tolerance)
+        new = Solution(moved, jacobians, elapsed, done), length
+        old = solution, size
         return *jax.tree.map(lambda a, b: jnp.where(is_open(carry), a, b), new, old), count + 1
 
     def is_open(carry: tuple) -> Array:
-        return ~carry[0].converged & ~jnp.isnan(carry[1]) & (carry[2] < search.steps)
+        return ~carry[0].converged & ~jnp.isnan(carry[1]) & (carry[2] < settings.steps)
 
-    guess, scale, reach = lax.stop_gradient((guess, search.scale, search.reach))
+    guess, scale, reach = lax.stop_gradient((guess, settings.scale, settings.reach))
     count, size = guess.shape
-    blank = Shot(guess, jnp.zeros((count, size, size)), jnp.zeros(count), jnp.bool_(False))
+    blank = Solution(guess, jnp.zeros((count, size, size)), jnp.zeros(count), jnp.bool_(False))
     init = blank, jnp.full((), jnp.inf), 0
-    shot, _, _ = lax.while_loop(lambda carry: lanes.any_lane(is_open(carry)), improve, init)
-    if not search.differentiable:
-        return shot
+    solution, _, _ = lax.while_loop(lambda carry: lanes.any_lane(is_open(carry)), improve, init)
+    if not settings.differentiable:
+        return solution
 
     # One more step has the value zero, and the derivative of the implicit function theorem.
-    images = lax.map(lambda point: step(point)[0], shot.points)
-    change = correction(shot.points, shot.jacobians, images - lax.stop_gradient(images))
-    points = shot.points + scale * jnp.where(jnp.isfinite(change), change, 0)
+    images = lax.map(lambda point: step(point)[0], solution.points)
+    change = correction(solution.points, solution.jacobians, images - lax.stop_gradient(images))
+    points = solution.points + scale * jnp.where(jnp.isfinite(change), change, 0)
     jacobians, (_, elapsed) = linearise(points)
-    return Shot(points, jacobians, elapsed, shot.converged)
+    return Solution(points, jacobians, elapsed, solution.converged)
 
 
 def _closing(jacobians: Array, misses: Array, anchor: Array | None) -> Array:

@@ -28,7 +28,7 @@ class Trial(NamedTuple):
     visited: np.ndarray
 
 
-def search(
+def best_plan(
     task: Task, cloud: np.ndarray, rng: Generator, most_cells: float = np.inf, per_cell: int = 4
 ) -> tuple[Plan, float]:
     """The best plan for starts like those of `cloud`, and its mean steps to the hold."""

@@ -9,17 +9,17 @@ import jax
 import numpy as np
 from scipy.spatial.distance import cdist
 
+from ..control.classical import Saturated
+from ..control.learn import Learned
+from ..control.nearest import ToNearest
+from ..control.pyragas import Pyragas
+from ..control.shooting import Shots
 from ..core.checks import ChaosError
+from ..planning.nodewise import Nodewise
+from ..planning.planned import Planned
 from ..regression.gp import KernelSum
 from ..regression.mlp import Perceptron
 from ..rollout.controller import Controller, NoControl, Wrapper
-from .classical import Saturated
-from .delayed import Pyragas
-from .learn import Learned
-from .nearest import ToNearest
-from .nodewise import Nodewise
-from .planned import Planned
-from .targeting import Shots
 
 
 class Dials(NamedTuple):

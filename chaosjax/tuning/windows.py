@@ -1,7 +1,7 @@
 """Gradients from short windows of the closed loop, over a pool of trajectories that go on."""
 
 import dataclasses
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -11,7 +11,6 @@ import numpy as np
 from jax import Array
 
 from ..core import batch, lanes
-from ..core.checks import ChaosError
 from ..rollout.free import coast
 from ..rollout.loop import Loop
 from ..systems.system import System
@@ -45,7 +44,7 @@ class Trainer(eqx.Module):
 
         def mean_loss(turns: list) -> tuple:
             controller = Dials(self.where, self.scales).turned(self.loop.controller, turns)
-            system = shifted(self.loop.system, runner.shifts)
+            system = self.loop.system.shifted(runner.shifts)
             loop = dataclasses.replace(self.loop, system=system, controller=controller)
             lane = loop.lane(runner.state, number)
 
@@ -86,19 +85,11 @@ class Descent:
         spread: dict,
         rng: Any,
     ) -> None:
-        self.trainer, self.starts, self.steps, self.spread, self.rng = (
-            trainer,
-            starts,
-            steps,
-            spread,
-            rng,
-        )
+        self.trainer, self.rng = trainer, rng
+        self.starts, self.steps, self.spread = starts, steps, spread
         self.turns = [np.zeros(np.shape(x)) for x in trainer.where(trainer.loop.controller)]
-        self.rate, self.state, self.step = (
-            1.0,
-            optimizer.init(self.turns),
-            jax.jit(optimizer.update),
-        )
+        self.state, self.step = optimizer.init(self.turns), jax.jit(optimizer.update)
+        self.rate = 1.0
         self.pool = self._fresh()
 
     def update(self) -> None:
@@ -128,17 +119,6 @@ class Descent:
 
 def _unflattened(function: Callable, structure: Any, shared: tuple, *leaves: Array) -> Any:
     return function(*shared, *jax.tree.unflatten(structure, leaves))
-
-
-def shifted(system: System, shifts: dict[str, Any]) -> System:
-    """The system with these amounts added to its named parameters."""
-    if not shifts:
-        return system
-    params = system.params
-    if not isinstance(params, Mapping) or not set(shifts) <= set(params):
-        have = f"are {list(params)}" if isinstance(params, Mapping) else "are not in a dict"
-        raise ChaosError(f"`spread` names {list(shifts)}, but the system's parameters {have}.")
-    return system.with_params({**params, **{n: params[n] + shift for n, shift in shifts.items()}})
 
 
 def predictable_steps(system: System, starts: np.ndarray, most: int) -> int:

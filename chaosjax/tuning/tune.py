@@ -1,6 +1,6 @@
 """`tune`: improve a smooth controller by gradient descent through the closed loop."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -16,11 +16,10 @@ from ..core.checks import (
     Numbers,
     as_count,
     as_key,
-    as_level,
+    as_levels,
     as_positive,
     as_rng,
     as_states,
-    per_component,
     require_type,
 )
 from ..core.precision import in_float64
@@ -33,7 +32,7 @@ from ..rollout.tally import Criterion
 from ..systems.actuators import Kick
 from ..systems.system import System, as_system
 from .dials import dials
-from .windows import Descent, Trainer, predictable_steps, shifted
+from .windows import Descent, Trainer, predictable_steps
 
 _CHECKS, _HELD_OUT, _CHECK_STEPS = 20, 512, 150
 _SETBACK = 0.05
@@ -74,7 +73,7 @@ def tune(
     window: int | None = None,
     tol: Any = None,
     loss: Callable[[Array, Array], Array] | None = None,
-    optimizer: Any = None,
+    optimizer: optax.GradientTransformation | None = None,
     observation_noise: Any = 0,
     process_noise: Any = 0,
     spread: dict[str, float] | None = None,
@@ -112,20 +111,24 @@ def tune(
     as_count("the number of `starts`", len(starts), 10)
     steps, iterations = as_count("steps", steps), as_count("iterations", iterations)
     knobs, size = dials(controller), starts.shape[1]
-    tol = _default_tol(controller, starts) if tol is None else as_level("tol", tol)
-    tol = per_component("tol", tol, size)
+    tol = as_levels("tol", _default_tol(controller, starts) if tol is None else tol, size)
     cost = _Closeness(goal.points, tol) if loss is None else loss
     require_type("loss", cost, Callable, "a function loss(state, u)")
     if np.shape(jax.eval_shape(cost, starts[0], np.zeros(controller.actuator.size(size)))):
         raise ChaosError("`loss` must return one number for one state and one u.")
-    spread = {name: as_positive("spread", width) for name, width in (spread or {}).items()}
+    spread = {} if spread is None else spread
+    require_type("spread", spread, Mapping, "a dict from parameters' names to widths")
+    spread = {name: as_positive("spread", width) for name, width in spread.items()}
+    if optimizer is None:
+        optimizer = optax.adam(optax.cosine_decay_schedule(0.015, iterations, 0.05))
+    require_type("optimizer", optimizer, optax.GradientTransformation, "an optax optimiser")
     noise = {"observation_noise": observation_noise, "process_noise": process_noise}
 
     rng = as_rng(key)
     held_out, starts = np.split(rng.permutation(starts), [min(len(starts) // 5, _HELD_OUT)])
     ladder = np.linspace(-1, 1, _PLANTS) if spread else np.zeros(1)
     rungs = {name: width * rng.permutation(ladder) for name, width in spread.items()}
-    plants = [shifted(system, {n: rungs[n][i] for n in rungs}) for i in range(len(ladder))]
+    plants = [system.shifted({n: rungs[n][i] for n in rungs}) for i in range(len(ladder))]
 
     def score(candidate: Controller) -> _Score:
         options = {"tol": tol, "key": key, **noise}
@@ -141,13 +144,9 @@ def tune(
     seen, moved = (
         as_noise(name, level, size, key, 2 + i) for i, (name, level) in enumerate(noise.items())
     )
-    criterion = Criterion(type(goal)(goal.points), tol, np.int32(1))  # type: ignore[arg-type]
+    criterion = Criterion.of(goal, tol, 1)
     loop = Loop(system, controller, criterion, None, seen, moved, None, window, False, False)
-    trainer = Trainer(loop, *knobs, cost)
-    if optimizer is None:
-        optimizer = optax.adam(optax.cosine_decay_schedule(0.015, iterations, 0.05))
-
-    descent = Descent(trainer, optimizer, starts, steps, spread, rng)
+    descent = Descent(Trainer(loop, *knobs, cost), optimizer, starts, steps, spread, rng)
     best, kept = controller, descent.turns
     with progress_bar(iterations, "tuning", progress) as advance:
         for done in range(1, iterations + 1):

@@ -91,7 +91,7 @@ class FittedModel(Map):
 
 @in_float64
 def fit_model(
-    signal: Any, shifts: Any, name: str = "knob", *, delay: int = 0, key: Array | None = None
+    signal: Any, controls: Any, name: str = "knob", *, delay: int = 0, key: Array | None = None
 ) -> FittedModel:
     """A system with the knob `name`, fitted in GPJax, for `cx.design(model, goal, cx.Knob(...))`.
 
@@ -99,7 +99,7 @@ def fit_model(
 
     Args:
         signal: One measurement a step, or a list of unbroken stretches. For a flow, its peaks.
-        shifts: For each measurement, the knob's shift from its usual value that was commanded
+        controls: For each measurement, the knob's shift from its usual value that was commanded
             after it. The shifts should be random, and as large as the controller's will be.
         name: What the knob is called.
         delay: The samples between a command and its effect.
@@ -109,16 +109,16 @@ def fit_model(
 
     require_type("name", name, str, "the name of the knob")
     signals, delay = as_signals(signal), as_count("delay", delay, 0, 12)
-    knobs = [part[:, 0] for part in as_recordings("shifts", shifts, 1)]
+    knobs = [part[:, 0] for part in as_recordings("controls", controls, 1)]
     if list(map(len, signals)) != list(map(len, knobs)):
         raise ChaosError(
-            f"`shifts` needs one value for each of `signal`'s, but the lengths are "
+            f"`controls` needs one value for each of `signal`'s, but the lengths are "
             f"{list(map(len, knobs))!s:.40} and {list(map(len, signals))!s:.40}."
         )
     every = np.concatenate(knobs)
     if abs(every.mean()) >= every.std():
         raise ChaosError(
-            f"`shifts` must vary about zero, but have the mean {every.mean():.3g} and the "
+            f"`controls` must vary about zero, but have the mean {every.mean():.3g} and the "
             f"standard deviation {every.std():.3g}. Subtract the knob's usual value."
         )
 
@@ -142,10 +142,7 @@ def fit_model(
     seen, earlier = _STRUCTURES[np.argmax(errors <= 1.5 * errors.min())]
     states, inputs, outputs = rows(seen, earlier)
 
-    rng, split = (
-        as_rng(key),
-        len(states) * 4 // 5,
-    )
+    rng, split = (as_rng(key), len(states) * 4 // 5)
     train, test = rng.permutation(split)[:_MOST_ROWS], np.arange(split, len(states))[:_MOST_ROWS]
     scale, mean, unit = scale_of(inputs), outputs.mean(), outputs.std()
     # A small jiggle acts almost linearly, so the search for its length scales begins far out.

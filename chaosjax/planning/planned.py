@@ -9,11 +9,11 @@ from jax import Array
 from ..core import batch, lanes
 from ..core.checks import Numbers, as_states
 from ..core.precision import cast
-from ..planning.values import LOST
 from ..regression.cells import Cells
 from ..rollout.controller import Controller, live
 from ..systems.actuators import Actuator
 from ..systems.orbit import Orbit
+from .values import LOST
 
 
 class Planned(Controller):

@@ -13,7 +13,7 @@ from ..rollout.free import trajectory
 from ..systems.system import System
 from ..targets.series import targets_from_series
 from ..targets.symbols import targets_from_symbols
-from .sweep import sweep
+from .sweep import as_axes, sweep
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -51,7 +51,7 @@ def choose_targets(
         starts, key, progress: As for `sweep`.
     """
     peak = as_positive("peak", peak)
-    grid = grid or (_SYMBOLS_GRID if series is None else _SERIES_GRID)
+    grid = as_axes("grid", grid) or (_SYMBOLS_GRID if series is None else _SERIES_GRID)
     states = trajectory(system, discard=100) if series is None and regressor else series
 
     def controller(**setting: Any) -> Any:

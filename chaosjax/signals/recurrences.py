@@ -24,7 +24,7 @@ class RecordedOrbit(Orbit):
     multiplier_uncertainty: Numbers = None
 
 
-def find_orbits(series: Any, period: int = 1) -> list[RecordedOrbit]:
+def orbits_from_series(series: Any, period: int = 1) -> list[RecordedOrbit]:
     """The prime orbits of a period that a recording passes close to, the best known first.
 
     Each close return starts Newton's method on local polynomial fits. An orbit counts only if it

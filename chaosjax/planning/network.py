@@ -10,20 +10,20 @@ from jax import Array
 from numpy.random import Generator
 
 from ..analysis.networks import pinned_growth
+from ..control.hold import require_kick
+from ..control.linearise import exact
 from ..core import batch
 from ..core.checks import ChaosError
-from ..planning.node import node_value, pulled
-from ..planning.sources import LEAST_HELD, loose, silence
-from ..planning.task import surroundings
 from ..rollout.controller import Controller
 from ..rollout.simulate import NOISES, simulate
 from ..systems.actuators import Kick, spanning
 from ..systems.network import Network
 from ..systems.orbit import Orbit
 from ..systems.system import Map
-from .hold import require_kick
-from .linearise import exact
+from .node import node_value, pulled
 from .nodewise import Nodewise
+from .sources import LEAST_HELD, loose, silence
+from .task import surroundings
 
 # What a node's plan assumes of its neighbours' pull: its scatter as a share of the bound, and how
 # far it lies from the goal towards that of free nodes. The last has them move with the node.

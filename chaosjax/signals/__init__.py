@@ -1,0 +1,1 @@
+"""States, orbits and models, from a measured signal alone."""

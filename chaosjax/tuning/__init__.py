@@ -1,0 +1,1 @@
+"""Improving a controller by gradient descent."""
