@@ -1,3 +1,4 @@
+import gc
 import os
 
 os.environ["MPLBACKEND"] = "Agg"
@@ -10,6 +11,10 @@ import numpy as np
 import pytest
 
 import chaosjax as cx
+
+# Tracing makes millions of small objects, and the default collects far too often for that.
+gc.freeze()
+gc.set_threshold(100_000, 50, 100)
 
 hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=20, database=None
@@ -46,5 +51,5 @@ def targets(series, goal):
 
 @pytest.fixture
 def few_rounds(monkeypatch):
-    """Stops `design` at 2^14 cells, for the tests' time. The notebooks run it whole."""
+    """Stops `design` at 2^14 cells, for the tests' time. The README runs it whole."""
     monkeypatch.setattr(cx.planning.rounds, "_ROUNDS", ((14, 0), (14, 0)))

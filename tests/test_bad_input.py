@@ -97,9 +97,9 @@ COUNT = SHAPELESS | {"negative": -1, "fraction": 2.5, "NaN": np.nan, "huge": 10*
 OBJECT = {"number": 7.5, "array": np.ones((2, 3))}
 KINDS = {
     """adjacency components control_cost controls domain gain goal graph guess memory normal series
-    signal source start starts state state_cost states value
+    signal source start starts state state_cost states usual value
     a alpha b beta c coupling delta gamma m0 m1 omega phase r rho sigma slope""": ARRAY,
-    """dt observation_noise peak process_noise prominence radius tol tolerance""": ARRAY
+    """dt observation_noise peak process_noise prominence radius tol tolerance within""": ARRAY
     | {"negative": -1},
     "bound": SHAPELESS | {"NaN": np.nan, "negative": -1},
     "params": {"NaN": {"a": np.nan}, "empty": {"a": np.ones(0)}},

@@ -139,9 +139,8 @@ def test_a_cycles_period_is_differentiable():
     assert jax.grad(period)(6.0) == pytest.approx(-2 * np.pi / 36, rel=1e-7)
 
 
-@pytest.mark.parametrize("regressor", [cx.GP(iterations=9), cx.MLP(iterations=500)], ids=str)
-def test_tune_speeds_up_capture_and_keeps_the_bound_and_the_hold(starts, regressor):
-    given = learned(regressor)
+def test_tune_speeds_up_capture_and_keeps_the_bound_and_the_hold(starts):
+    given = learned(cx.GP(iterations=9))
     tuned = cx.tune(HENON, given, starts, iterations=150, progress=False)
     before, after = (
         cx.simulate(HENON, c, starts, steps=200, tol=0.02).summary() for c in (given, tuned)

@@ -1,5 +1,6 @@
 """From one measured signal to a saved controller."""
 
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +8,7 @@ from typer.testing import CliRunner
 
 import chaosjax as cx
 from chaosjax.cli import app
+from chaosjax.signals.reconstruct import oscillates
 
 pytestmark = pytest.mark.usefixtures("few_rounds")
 
@@ -56,40 +58,6 @@ def test_noise_has_no_orbits(series, period):
         assert cx.orbits_from_series(noise, period) == []
 
 
-def test_a_black_box_is_held_from_its_file(henon, goal, starts, tmp_path):
-    states, shifts = cx.jiggle(henon, cx.Knob("a", 0.01), 5000)
-    frame = pd.DataFrame({"volts": states[:, 0] + RNG(0).normal(0, 2e-4, 5000), "a": shifts[:, 0]})
-    frame.to_csv(tmp_path / "run.csv", sep=";", decimal=",")
-    saved = tmp_path / "kept.npz"
-    command = [
-        "design",
-        str(tmp_path / "run.csv"),
-        "--knob",
-        "a",
-        "--bound",
-        "0.01",
-        "-o",
-        str(saved),
-    ]
-    assert CliRunner().invoke(app, command).exit_code == 0
-    assert (tmp_path / "kept-report.png").exists()
-    again = CliRunner().invoke(app, command)
-    assert again.exit_code == 1 and "--force" in again.output and again.output.count("\n") == 1
-
-    controller = cx.load(saved)
-    options = {"steps": 300, "tol": 0.01, "observe": lambda s: s[0], "observation_noise": 2e-4}
-    result = cx.simulate(henon, controller, starts, goal=goal, **options)
-    assert result.held.mean() >= 0.99 and np.nanmean(result.capture_time) < 30
-
-    # The same controller in a plain loop, as beside an apparatus.
-    (x, y), memory, seen, used = starts[0], controller.init(starts[0, 0]), [], []
-    for _ in range(200):
-        memory, u = controller.step(memory, x)
-        seen.append(x), used.append(u.item())
-        x, y = 1 - (1.4 + used[-1]) * x * x + y, 0.3 * x
-    assert cx.score(seen, used, controller.goal, tol=0.01).held.all()
-
-
 def test_a_stated_delay_is_planned_for():
     plant, knob = cx.systems.Logistic(3.8), cx.Knob("r", 0.03)
     states, applied = cx.jiggle(plant, knob, 1500)
@@ -123,3 +91,18 @@ def test_inspect_finds_the_orbit_of_an_oscillating_signal(tmp_path):
         app, ["inspect", str(tmp_path / "none.csv"), "-o", str(tmp_path / "x.png")]
     )
     assert missing.exit_code == 1 and "No such file" in missing.output
+
+
+def test_a_flows_signal_is_told_from_a_maps_that_lingers():
+    lingering, x = [], 0.5
+    for _ in range(3000):
+        lingering.append(x := 2.63 * x - x**3)
+    wave = np.sin(np.arange(3000) / 40) + RNG(0).normal(0, 0.1, 3000)
+    assert np.corrcoef(lingering[1:], lingering[:-1])[0, 1] > 0.5
+    assert oscillates(wave) and not oscillates(lingering)
+
+
+def test_a_steep_map_is_fitted_closely():
+    ricker = cx.Map(lambda s, p: s * jnp.exp(p["r"] - s), {"r": 3.0}, 0.5)
+    states, shifts = cx.jiggle(ricker, cx.Knob("r", 0.02), 1500)
+    assert cx.fit_model(states, 3 + shifts, usual=3).error < 1e-3

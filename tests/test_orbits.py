@@ -121,3 +121,16 @@ def test_a_linear_map_has_the_logarithms_of_its_eigenvalues():
     matrix = basis * sizes @ np.linalg.inv(basis)
     spectrum = cx.lyapunov(cx.Map(lambda s, m: m @ s, matrix), np.ones(5), steps=100)
     np.testing.assert_allclose(spectrum, np.log(sizes), atol=1e-9)
+
+
+def test_an_orbit_off_the_attractor_can_be_left_out(henon, goal):
+    assert len(cx.periodic_orbits(henon, 1)) == 2
+    (kept,) = cx.periodic_orbits(henon, 1, within=0.01)
+    np.testing.assert_allclose(kept.points[0], goal)
+
+
+def test_a_fixed_point_at_the_origin_is_exact_and_can_be_held():
+    system = cx.Map(lambda s, p: 2.7 * s - s**3, start=0.5)
+    origin = cx.fixed_point(system, 0.1)
+    assert not origin.points.any()
+    assert cx.OGY(system, 1e-40, cx.Kick(0.1))(0.01) == pytest.approx(-0.01)

@@ -89,3 +89,11 @@ def test_a_lone_decimal_comma_is_read_where_it_is_certain(reading):
 def test_a_doubtful_file_names_its_cause(reading, text, message):
     with pytest.raises(cx.ChaosError, match=message):
         reading(text)
+
+
+def test_a_column_is_chosen_without_its_unit(tmp_path):
+    (tmp_path / "a.csv").write_text("Drive (V),x [mV],x [V]\n1.5,7,4\n0.5,9,1\n2.5,8,6\n")
+    recording = cx.read(tmp_path / "a.csv")
+    assert recording.select("drive", "X [v]").names == ["Drive (V)", "x [V]"]
+    with pytest.raises(cx.ChaosError, match="not exactly one"):
+        recording.select("x")

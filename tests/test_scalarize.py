@@ -75,3 +75,20 @@ def test_a_branch_runs_only_if_some_lane_needs_it():
     skipping = jax.vmap(lambda x: lanes.if_any(x > 0, lambda: x + 10))
     np.testing.assert_array_equal(skipping(jnp.array([-1.0, -2.0])), [0, 0])
     np.testing.assert_array_equal(skipping(jnp.array([-1.0, 2.0])), [9, 12])
+
+
+@pytest.mark.parametrize(("dtype", "most"), [(np.float64, 2**26), (np.float32, 2**11)])
+def test_the_remainder_is_the_c_librarys(dtype, most):
+    rng = np.random.default_rng(0)
+    y = (rng.normal(size=9000) * 10.0 ** rng.integers(-9, 9, 9000)).astype(dtype)
+    x = y * (rng.uniform(-1, 1, 9000) * most ** rng.random(9000)).astype(dtype)
+    multiples = y * np.trunc(x / y)
+    x = np.concatenate([x, multiples, np.nextafter(multiples, 0), np.nextafter(multiples, y)])
+    x, y = (v[np.abs(x) > 1e-25] for v in (x, np.tile(y, 4)))
+    odd = [(np.inf, 2), (np.nan, 2), (3, 0), (3, np.inf), (3, np.nan), (-4, 2), (1e30, 0.25)]
+    x, y = np.hstack([[x, y], np.transpose(odd)]).astype(dtype)
+    with np.errstate(invalid="ignore"):
+        expected = np.fmod(x, y)
+    found = jax.jit(jax.vmap(lambda x, y: lanes.call(lax.rem, x, y)))(x, y)
+    np.testing.assert_array_equal(found, expected)
+    assert jax.grad(lambda *xs: lanes.call(jnp.mod, *xs), (0, 1))(7.0, 2.1) == (1, -3)

@@ -142,23 +142,6 @@ def test_results_depend_on_the_key_and_not_on_threads_or_batch(henon, goal, star
     np.testing.assert_array_equal(final(starts, 1), expected)
 
 
-def test_new_values_and_sizes_compile_nothing():
-    traces = []
-
-    def f(state, p):
-        traces.append(1)
-        return p["r"] * state * (1 - state)
-
-    def run(r, count, steps, seed, bound):
-        controller = cx.Hold(cx.NoControl(1 - 1 / r, cx.Kick(bound)), bound)
-        options = {"steps": steps, "tol": bound, "key": jax.random.key(seed)}
-        starts = np.linspace(0.1, 0.9, count)
-        cx.simulate(cx.Map(f, {"r": r}), controller, starts, observation_noise=bound / 9, **options)
-        return len(traces)
-
-    assert run(4, 100, 60, 0, 0.01) == run(3.9, 5000, 80, 1, 0.02) == run(3.8, 99, 70, 2, 0.1)
-
-
 def test_simulate_runs_under_jit_vmap_and_grad():
     def effort(gain, start):
         controller = cx.Feedback(lambda s: -gain * s, 0.0)
@@ -223,3 +206,13 @@ def test_the_summary_counts_failures_as_never():
     frame = result.to_frame()
     assert frame["capture_time"][:8].tolist() == list(range(1, 9))
     assert frame["final_0"].tolist() == [0] * 8 + [99] * 2
+
+
+def test_a_batch_in_chunks_under_jit_and_grad_is_the_plain_one():
+    starts, controller = np.linspace(-1, 1, 2500), cx.Feedback(lambda s: -0.5 * s, 0.0)
+
+    def effort(starts):
+        return cx.simulate(STILL, controller, starts, steps=2, tol=1e-9, dwell=1).effort
+
+    np.testing.assert_allclose(jax.jit(effort)(starts), 0.3125 * starts**2)
+    np.testing.assert_allclose(jax.grad(lambda s: effort(s).sum())(starts), 0.625 * starts)

@@ -8,7 +8,7 @@ import numpy as np
 from jax import Array
 
 from ..core import batch, lanes
-from ..core.checks import as_count, require_memory
+from ..core.checks import ArrayLike, as_count, require_memory
 from ..core.precision import cast
 from ..core.scalarize import CARRIED
 from ..rollout.free import as_starts, coast, is_bounded, require_bounded
@@ -20,7 +20,9 @@ from ..systems.system import System, as_system
 _SPREAD = 5.0
 
 
-def lyapunov(system: System, start: Any = None, steps: int = 10_000, discard: int = 200) -> Array:
+def lyapunov(
+    system: System, start: ArrayLike = None, steps: int = 10_000, discard: int = 200
+) -> Array:
     """All the Lyapunov exponents, largest first: `(d,)`, or `(n, d)` for a batch of starts.
 
     They are per unit of time for a flow, and per step for a map or a section. Their sampling error
@@ -31,6 +33,10 @@ def lyapunov(system: System, start: Any = None, steps: int = 10_000, discard: in
         start: By default the system's own.
         steps: How many steps to average over.
         discard: How many steps to run first, for the orbit and the directions to settle.
+
+    Example:
+        >>> print(f"{cx.lyapunov(cx.systems.Logistic())[0]:.2f}")  # ln 2
+        0.69
     """
     starts, single = as_starts(as_system(system), start)
     counts = as_count("steps", steps), as_count("discard", discard, least=0)

@@ -9,6 +9,7 @@ from jax import Array
 
 from ..core import batch, lanes
 from ..core.checks import (
+    ArrayLike,
     ChaosError,
     Numbers,
     as_count,
@@ -35,12 +36,16 @@ _DENSE_UP_TO = 300
 
 
 @in_float64
-def fixed_point(system: System, guess: Any) -> Orbit:
+def fixed_point(system: System, guess: ArrayLike) -> Orbit:
     """The fixed point that Newton's method reaches from `guess`, with its multipliers.
 
-    For an autonomous flow this is an equilibrium, and its multipliers are those of one sample.
+    For an autonomous flow this is an equilibrium, and its multipliers are `exp(λ dt)`.
     For a network, a guess for one node gives the fixed point that all the nodes share, and so does
     any guess above 300 components. The result is differentiable in the system's parameters.
+
+    Example:
+        >>> cx.fixed_point(cx.systems.Henon(), [0.6, 0.2])
+        Orbit(period=1, first point=[0.63135, 0.18941], multipliers=[-1.9237, 0.15595])
     """
     system = as_system(system)
     if _is_synchronous(system, guess):
@@ -51,7 +56,7 @@ def fixed_point(system: System, guess: Any) -> Orbit:
 
 
 @in_float64
-def periodic_orbit(system: System, guess: Any, period: Any = None) -> Orbit:
+def periodic_orbit(system: System, guess: ArrayLike, period: ArrayLike = None) -> Orbit:
     """The periodic orbit that Newton's method reaches from `guess`, with its multipliers.
 
     The result is differentiable in the system's parameters. An eager call raises if the orbit
@@ -128,7 +133,7 @@ def _refined(system: System, solve: Any, guess: Numbers) -> Orbit:
             f"Newton's method did not converge from the guess {np.squeeze(states[0])}. Try a "
             "guess closer to the orbit, or search with cx.periodic_orbits."
         )
-    orbit = tidied(orbit)
+    orbit = tidied(orbit, np.abs(states).max())
     if not is_prime(orbit.points[None], np.asarray(_scale(orbit.points)))[0]:
         raise ChaosError(
             f"From this guess Newton's method reaches an orbit of a shorter period, through "
@@ -175,12 +180,14 @@ def multipliers(jacobians: Array) -> Array:
     return values.at[-1].set(jnp.where(swamped, smallest, values[-1]))
 
 
-def tidied(orbit: Orbit) -> Orbit:
+def tidied(orbit: Orbit, scale: Any) -> Orbit:
     """A converged orbit as NumPy arrays, which stay float64 in every mode."""
+    # Newton's method only ever approaches zero.
+    points = np.where(np.abs(np.asarray(orbit.points)) < 1e-20 * scale, 0, np.asarray(orbit.points))
     values = np.asarray(orbit.multipliers)
     duration = None if orbit.duration is None else np.asarray(orbit.duration)
     real = values if values.imag.any() else values.real
-    return type(orbit)(np.asarray(orbit.points), real, duration)
+    return type(orbit)(points, real, duration)
 
 
 def is_prime(orbits: np.ndarray, scale: np.ndarray) -> np.ndarray:

@@ -10,7 +10,15 @@ from jax import Array
 from scipy.spatial import KDTree
 
 from ..core import batch
-from ..core.checks import as_count, as_key, as_positive, as_rng, require_memory
+from ..core.checks import (
+    ArrayLike,
+    as_count,
+    as_key,
+    as_levels,
+    as_positive,
+    as_rng,
+    require_memory,
+)
 from ..core.precision import in_float64
 from ..rollout.free import as_starts, sample_attractor
 from ..systems.orbit import Cycle, Orbit
@@ -28,7 +36,12 @@ _SAME = 1e-6
 
 @in_float64
 def periodic_orbits(
-    system: System, period: Any, key: Array | None = None, *, guesses: int | None = None
+    system: System,
+    period: ArrayLike,
+    key: Array | None = None,
+    *,
+    within: ArrayLike = None,
+    guesses: int | None = None,
 ) -> list[Orbit]:
     """The prime orbits of a period, each once, on and around the attractor.
 
@@ -42,7 +55,13 @@ def periodic_orbits(
         period: The number of points. For an autonomous flow, the longest time that a turn may
             take: every `Cycle` up to it is sought.
         key: Seeds the guesses.
+        within: Keep only the orbits whose every point is within this distance of the attractor,
+            as 100,000 samples show it. Small controls cannot reach the others.
         guesses: How many go in a batch: by default 4,096 for a map and 512 for a flow or section.
+
+    Example:
+        >>> len(cx.periodic_orbits(cx.systems.Henon(), 4))
+        1
     """
     system = as_system(system)
     (start,), _ = as_starts(system, None)
@@ -53,6 +72,7 @@ def periodic_orbits(
     )
     size = 64.0 * count * len(start) * (_LAGS if cycles else period * (len(start) + 4))
     require_memory(f"A search with {count:,} guesses", size, "lower `guesses`")
+    within = None if within is None else as_levels("within", within, len(start))
     system.require_time_invariance(start)
 
     key = as_key(key)
@@ -84,6 +104,9 @@ def periodic_orbits(
     else:
         message = f"The search may have missed orbits: it has {len(found):,}. Raise `guesses`."
         warnings.warn(message, stacklevel=3)
+    if within is not None:
+        tree = KDTree(np.asarray(sample_attractor(system, 100_000, key)) / within)
+        found = [o for o in found if tree.query(o.points / within, p=np.inf)[0].max() <= 1]
     found = [_from_least(orbit) for orbit in found]
     return sorted(found, key=lambda o: (np.round(o.duration or 0, 7), *o.points[0]))
 
@@ -154,7 +177,7 @@ def _solutions(
     kept = np.flatnonzero(is_prime(orbits.points, scale))
     marks = _fingerprints(orbits.points[kept], scale)
     _, firsts = np.unique(np.round(marks / _SAME), axis=0, return_index=True)
-    return [tidied(jax.tree.map(itemgetter(i), orbits)) for i in kept[firsts]], marks[firsts]
+    return [tidied(jax.tree.map(itemgetter(i), orbits), scale) for i in kept[firsts]], marks[firsts]
 
 
 def _as_guesses(orbits: list[Orbit]) -> np.ndarray:

@@ -32,9 +32,6 @@ Peaks = Annotated[
 Decimal = Annotated[str | None, typer.Option(help="'.' or ',', if the file could have either.")]
 Force = Annotated[bool, typer.Option("--force", help="Overwrite existing files.")]
 
-# A signal whose neighbouring samples agree this well is a flow's, and not a map's.
-_SMOOTH = 0.4
-
 
 def inspect(
     file: File,
@@ -129,7 +126,7 @@ def design(
         # A knob that was recorded by its value, and not by its shift, is centred.
         every = np.concatenate(settings)
         usual = every.mean() if abs(every.mean()) > 0.2 * every.std() else 0.0
-        model = fit_model(series, [part - usual for part in settings], str(knob), delay=delay)
+        model = fit_model(series, settings, str(knob), usual=usual, delay=delay)
         typer.echo(f"{model}. The controller returns the knob's shift from {usual:.6g}.")
         controller = design_controller(model, goal.points[:, :1], Knob(str(knob), bound))
         options: Any = {"tol": controller.tol, "process_noise": controller.process_noise}
@@ -154,10 +151,7 @@ def _measured(
         raise ChaosError("The file has no column beside the knob's.")
     measured = recording.select(*(columns or others))
     signal = measured.select(0)
-    if peaks is None:
-        pairs = np.concatenate([reconstruct.lagged(part[:, 0], 2) for part in signal])
-        peaks = len(pairs) > 2 and np.var(np.diff(pairs)) < 2 * (1 - _SMOOTH) * pairs.var()
-    if not peaks:
+    if not (reconstruct.oscillates(signal) if peaks is None else peaks):
         return measured, settings, None
     heights, places = reconstruct.peaks(signal, places=True)
     typer.echo(f"It oscillates: using the {sum(map(len, heights)):,} peaks of {_label(measured)}.")

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from ..core.checks import ChaosError, as_numbers
+from ..core.checks import ArrayLike, ChaosError, as_numbers
 from ..core.precision import in_float64
 from ..rollout.controller import Controller, NoControl, live
 from ..rollout.free import sample_attractor
 from ..rollout.simulate import simulate
 from ..systems.actuators import Actuator
-from ..systems.orbit import Orbit
+from ..systems.orbit import Goal, Orbit
 from ..systems.system import System
 from .hold import Hold
 from .laws import Linear
@@ -24,7 +24,7 @@ _COSTS = 10.0 ** np.arange(4, -5, -1)
 
 
 @in_float64
-def OGY(system: System, goal: Any, actuator: Actuator) -> Hold:
+def OGY(system: System, goal: Goal, actuator: Actuator) -> Hold:
     """Wait until a control within the bound can put the state on the goal's stable manifold.
 
     This is the method of Ott, Grebogi and Yorke (1990). Where there are more unstable directions
@@ -49,18 +49,18 @@ class Saturated(Controller):
         return None, self.actuator.clip(u)
 
     def __repr__(self) -> str:
-        return f"Saturated({self.actuator!r})"
+        return f"LQR({self.actuator!r}, wait=False)"
 
 
 @in_float64
 def LQR(
     system: System,
-    goal: Any,
+    goal: Goal,
     actuator: Actuator,
     *,
     wait: bool = True,
-    state_cost: Any = None,
-    control_cost: Any = None,
+    state_cost: ArrayLike = None,
+    control_cost: ArrayLike = None,
 ) -> Controller:
     """The feedback that minimises the sum of `eᵀQe + uᵀRu` over steps, for the linear model.
 

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import ChaosError, as_level, as_levels
+from ..core.checks import ArrayLike, ChaosError, as_level, as_levels
 from ..rollout.controller import Controller, NoControl, Wrapper, as_controller, live
 from ..systems.actuators import Actuator, Kick
 from ..systems.orbit import as_orbit
@@ -37,7 +37,7 @@ class Hold(Wrapper):
     def __init__(
         self,
         controller: Controller,
-        radius: Any = None,
+        radius: ArrayLike = None,
         *,
         system: System | None = None,
         law: LocalLaw | None = None,

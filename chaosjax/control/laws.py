@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import Numbers
+from ..core.checks import Numbers, brief
 from ..systems.actuators import Actuator
 from ..systems.orbit import Orbit
 
@@ -32,7 +32,7 @@ class Snap(LocalLaw):
         return jnp.all(jnp.abs(offset) <= self.radius), actuator.select(offset)
 
     def __repr__(self) -> str:
-        return f"radius={self.radius}"
+        return f"radius={brief(self.radius)}"
 
 
 class Linear(LocalLaw):

@@ -2,13 +2,12 @@
 
 import dataclasses
 import functools
-from typing import Any
 
 import numpy as np
 from jax import Array
 from scipy.spatial import KDTree
 
-from ..core.checks import ChaosError, Numbers, as_key, as_recordings, require_type
+from ..core.checks import ArrayLike, ChaosError, Numbers, as_key, as_recordings, require_type
 from ..core.precision import in_float64
 from ..regression.forest import Forest
 from ..regression.gp import GP
@@ -58,7 +57,7 @@ class Learned(Controller):
 @in_float64
 def learn(
     teacher: Controller,
-    states: Any,
+    states: ArrayLike,
     regressor: Regressor | None = None,
     *,
     key: Array | None = None,
@@ -73,6 +72,12 @@ def learn(
         regressor: `cx.GP()`, `cx.Forest()`, `cx.Table()` or `cx.MLP()`. The default is a table up
             to two dimensions, and above that a GP up to 2,000 states and a forest for more.
         key: Seeds the fit.
+
+    Example:
+        >>> teacher = cx.Nearest(cx.targets_from_symbols(cx.systems.Logistic(), 0.75))
+        >>> controller = cx.learn(teacher, np.linspace(0, 1, 500))
+        >>> controller.model
+        table of 16384 cells
     """
     teacher = as_controller(teacher, "teacher")
     states = np.concatenate(as_recordings("states", states, teacher.goal.dimension))

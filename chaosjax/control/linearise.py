@@ -119,7 +119,7 @@ def linearise(system: System, goal: Any, actuator: Actuator | None) -> Linearise
         raise ChaosError("The system has no finite derivative at the goal.")
 
     size = np.abs(goal.points).max(axis=0)
-    size = np.where(size > 1e-9 * size.max(), size, size.max() or 1.0)
+    size = np.where(size > 1e-9 * system.size_near(size), size, system.size_near(size))
     effect = np.abs(b / size[:, None]).max(axis=(0, 1))
     limits = actuator.limits(goal.dimension)
     strength = np.where(np.isfinite(limits), limits, 0.1 / np.where(effect > 0, effect, 1))
@@ -136,9 +136,9 @@ def exact(system: System, goal: Orbit) -> Orbit:
     system.require_time_invariance(points[0])
     if goal.multipliers is not None:
         misses = np.abs(advance_batch(system, points).state - np.roll(points, -1, axis=0))
-        if misses.max() <= (1e-6 if system.continuous else 1e-12) * np.abs(points).max():
+        if misses.max() <= (1e-6 if system.continuous else 1e-12) * system.size_near(points):
             return goal
-    require_orbit(system, goal, 0.05 * (np.abs(points).max() or 1.0))
+    require_orbit(system, goal, 0.05 * system.size_near(points))
     return fixed_point(system, points[0]) if goal.period == 1 else periodic_orbit(system, points)
 
 

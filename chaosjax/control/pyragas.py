@@ -7,11 +7,20 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..core.checks import ChaosError, Numbers, as_count, as_number, as_numbers, as_positive
+from ..core.checks import (
+    ArrayLike,
+    ChaosError,
+    Numbers,
+    as_count,
+    as_number,
+    as_numbers,
+    as_positive,
+    brief,
+)
 from ..rollout.controller import Controller, live
 from ..systems.actuators import Actuator, Knob, as_actuator
 from ..systems.flow import Flow
-from ..systems.orbit import Cycle, Orbit, as_goal
+from ..systems.orbit import Cycle, Goal, Orbit, as_goal
 from ..systems.system import System, as_system
 
 
@@ -41,11 +50,11 @@ class Pyragas(Controller):
     def __init__(
         self,
         system: System,
-        goal: Any,
+        goal: Goal,
         actuator: Actuator,
-        gain: Any,
+        gain: ArrayLike,
         delay: float | None = None,
-        memory: Any = 0.0,
+        memory: ArrayLike = 0.0,
     ) -> None:
         self.goal = as_goal(goal, as_system(system).dimension)
         self.actuator = as_actuator(actuator, self.goal.dimension)
@@ -85,7 +94,9 @@ class Pyragas(Controller):
 
     def __repr__(self) -> str:
         delay = self.weights @ np.array(self.lags)
-        return f"Pyragas(gain={self.gain.tolist()}, delay={delay:g} steps, memory={self.memory:g})"
+        return (
+            f"Pyragas(gain={brief(self.gain)}, delay={delay:g} steps, memory={brief(self.memory)})"
+        )
 
 
 def _as_gain(gain: Any, actuator: Any, dimension: int) -> Numbers:

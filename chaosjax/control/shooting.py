@@ -11,7 +11,7 @@ from ..core.checks import Numbers, as_count
 from ..core.precision import in_float64
 from ..rollout.controller import Controller, live
 from ..systems.actuators import Actuator, spanning
-from ..systems.orbit import Orbit
+from ..systems.orbit import Goal, Orbit
 from ..systems.system import DIVERGED, System
 from .hold import Hold
 from .laws import Linear
@@ -64,7 +64,7 @@ class Shots(Controller):
 
 @in_float64
 def Shooting(
-    system: System, goal: Any, actuator: Actuator, *, tries: int = 200, horizon: int = 15
+    system: System, goal: Goal, actuator: Actuator, *, tries: int = 200, horizon: int = 15
 ) -> Hold:
     """Try many controls on the model, coast after each, and take the earliest to reach the hold.
 

@@ -42,6 +42,17 @@ def is_delayed(series: Any) -> bool:
     return any(isinstance(part, Delayed) and part.shape[1:] > (1,) for part in parts)
 
 
+def brief(value: Any) -> str:
+    """Numbers on one short line, for reprs and messages."""
+    if value is None or is_traced(value):
+        return "None" if value is None else "traced"
+    array = np.asarray(value)
+    style = {"all": "{:.5g}".format}
+    return np.array2string(array, 999, separator=", ", formatter=style, threshold=6).replace(
+        "\n", ""
+    )
+
+
 def is_traced(tree: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
 

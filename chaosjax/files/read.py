@@ -31,11 +31,13 @@ class Recording(list):
         self.names, self.dt = names, dt
 
     def select(self, *columns: str | int) -> "Recording":
-        """Only these columns: by name, in any letter case, or by position among `names`."""
+        """Only these columns: by position among `names`, or by name, whatever its case or unit."""
         lowered, chosen = [name.lower() for name in self.names], []
+        bare = [re.sub(r"\s*[\[(].*[\])]$", "", name) for name in lowered]
         for column in columns:
-            if isinstance(column, str) and lowered.count(column.lower()) == 1:
-                chosen.append(lowered.index(column.lower()))
+            names = lowered if str(column).lower() in lowered else bare
+            if isinstance(column, str) and names.count(column.lower()) == 1:
+                chosen.append(names.index(column.lower()))
             elif isinstance(column, int) and 0 <= column < len(lowered):
                 chosen.append(column)
             else:

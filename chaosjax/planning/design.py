@@ -12,6 +12,7 @@ from ..control.laws import Linear, LocalLaw, Snap
 from ..control.linearise import exact, linearise
 from ..control.region import verified
 from ..core.checks import (
+    ArrayLike,
     ChaosError,
     as_key,
     as_levels,
@@ -31,7 +32,7 @@ from ..signals.identify import FittedModel
 from ..systems.actuators import Actuator, Kick, Knob, as_actuator, spanning
 from ..systems.graph import Graph
 from ..systems.network import Network
-from ..systems.orbit import Orbit, as_orbit
+from ..systems.orbit import Goal, Orbit, as_orbit
 from ..systems.system import System
 from .network import design_network
 from .planned import Planned
@@ -48,19 +49,19 @@ from .sources import (
 )
 from .task import Task, surroundings
 
-_CHECKED = 4096
+_CHECKED, _LONGEST = 4096, 20_000
 
 
 @in_float64
 def design(
     source: Any,
-    goal: Any,
+    goal: Goal,
     actuator: Actuator,
     *,
     graph: Any = None,
-    tol: Any = None,
-    observation_noise: Any = None,
-    process_noise: Any = None,
+    tol: ArrayLike = None,
+    observation_noise: ArrayLike = None,
+    process_noise: ArrayLike = None,
     key: Array | None = None,
 ) -> Any:
     """A memoryless controller that keeps to its bound and captures in close to the least time.
@@ -89,6 +90,11 @@ def design(
         observation_noise, process_noise: The standard deviations to plan for. By default they
             are zero for a model, and estimated for recordings.
         key: Seeds the planner's samples.
+
+    Example:
+        >>> controller = cx.design(cx.systems.Logistic(), 0.75, cx.Kick(0.01))
+        >>> print(f"{controller(0.745)[0]:.3f}", controller.steps_to_go(0.255))
+        0.005 1.0
     """
     key = as_key(key)
     rng = as_rng(key)
@@ -175,13 +181,14 @@ def _design(
     controller = Hold(Planned(goal, actuator, plan.cells, tol=aim, **tables, **noise), law=law)
 
     tol = loose(2 * aim, noise) if tol is None else tol
-    starts = known.states[rng.integers(len(known.states), size=_CHECKED)]
-    options = {"steps": int(min(200 + 15 * mean, 20_000)), "tol": tol, "key": key, **noise}
+    # A plan that failed its own trial needs only a few starts to show why.
+    starts = known.states[rng.integers(len(known.states), size=_CHECKED if mean < _LONGEST else 16)]
+    options = {"steps": int(min(200 + 15 * mean, _LONGEST)), "tol": tol, "key": key, **noise}
     result = simulate(known.judge, controller, starts, check=False, **options)
     if np.mean(result.held) < LEAST_HELD:
         raise ChaosError(
             f"The design would hold only {np.mean(result.held):.1%} of starts. "
-            f"{_cause(result, controller, starts, options['steps'], mean)}{known.remedy}"
+            f"{_cause(result, controller, known.states, options['steps'], mean)}{known.remedy}"
         )
     return controller
 
@@ -230,5 +237,6 @@ def _cause(result: Result, controller: Any, starts: np.ndarray, steps: int, mean
             )
     return (
         f"The rest do not reach the goal in {steps:,} steps. The attractor comes within "
-        f"{nearest:.2g} of it, and the bound of {bound} is too small: raise it."
+        f"{nearest:.2g} of it, and the bound of {bound} is too small: raise it, or choose an orbit "
+        "nearer to the attractor."
     )

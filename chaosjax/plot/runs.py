@@ -1,13 +1,11 @@
 """Figures of a `Result`."""
 
-from typing import Any
-
 import numpy as np
 
 from ..core.checks import ChaosError, as_count, as_states, require_type
 from ..rollout.result import Result
 from ..systems.network import Network
-from ..systems.orbit import as_orbit
+from ..systems.orbit import Goal, as_orbit
 from .style import COLOURS, GREY, Axes, axes, next_colour, symbol
 
 
@@ -40,7 +38,7 @@ def capture_times(result: Result, label: str | None = None, *, ax: Axes | None =
 
 
 def space_time(
-    result: Result, network: Network, goal: Any, start: int = 0, *, ax: Axes | None = None
+    result: Result, network: Network, goal: Goal, start: int = 0, *, ax: Axes | None = None
 ) -> Axes:
     """Each node's distance from the goal against time, for one recorded start of a network."""
     from matplotlib.colors import LogNorm

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import (
+    ArrayLike,
     ChaosError,
     as_count,
     as_counts,
@@ -23,7 +24,7 @@ _MOST_POINTS = 20_000
 
 def targets(
     targets: TargetSet,
-    series: Any,
+    series: ArrayLike,
     components: tuple[int, int] | None = None,
     *,
     ax: Axes | None = None,
@@ -64,7 +65,7 @@ def targets(
 
 def policy(
     controller: Controller,
-    states: Any,
+    states: ArrayLike,
     teacher: Controller | None = None,
     control: int = 0,
     components: tuple[int, int] | None = None,
@@ -98,7 +99,7 @@ def policy(
 
 def steps_to_go(
     controller: Controller,
-    states: Any,
+    states: ArrayLike,
     components: tuple[int, int] | None = None,
     *,
     ax: Axes | None = None,
@@ -123,7 +124,7 @@ def steps_to_go(
     return ax
 
 
-def return_map(series: Any, orbits: Any = (), *, ax: Axes | None = None) -> Axes:
+def return_map(series: ArrayLike, orbits: Any = (), *, ax: Axes | None = None) -> Axes:
     """Each value of a recording's first component against the one before, with these orbits."""
     parts = as_recordings("series", series, recorded_dimension(series))
     require_type("orbits", orbits, list | tuple, "a list of orbits")

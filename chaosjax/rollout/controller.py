@@ -16,7 +16,8 @@ from ..core import batch, lanes
 from ..core.checks import ChaosError, as_numbers, as_states, identity_hash, require_type
 from ..core.precision import cast
 from ..systems.actuators import Actuator, as_actuator
-from ..systems.orbit import Orbit, as_goal
+from ..systems.orbit import Goal, Orbit, as_goal
+from ..systems.system import describe
 
 
 class Controller(eqx.Module):
@@ -125,7 +126,7 @@ class Feedback(Controller):
     goal: Orbit
     actuator: Actuator
 
-    def __init__(self, function: Callable, goal: Any, actuator: Actuator | None = None) -> None:
+    def __init__(self, function: Callable, goal: Goal, actuator: Actuator | None = None) -> None:
         require_type("function", function, Callable, "a function from a state to u")
         self.function = function
         self.goal = as_goal(goal)
@@ -134,6 +135,9 @@ class Feedback(Controller):
     def step(self, memory: None, observation: Array) -> tuple[None, Array]:
         return None, self.actuator.clip(jnp.asarray(self.function(observation)))
 
+    def __repr__(self) -> str:
+        return f"Feedback({describe(self.function, None)}, {self.actuator!r})"
+
 
 class NoControl(Controller):
     """u = 0: the null baseline, which shows how often the goal is met by chance."""
@@ -141,7 +145,7 @@ class NoControl(Controller):
     goal: Orbit
     actuator: Actuator
 
-    def __init__(self, goal: Any, actuator: Actuator | None = None) -> None:
+    def __init__(self, goal: Goal, actuator: Actuator | None = None) -> None:
         self.goal = as_goal(goal)
         self.actuator = as_actuator(actuator, self.goal.dimension)
 
@@ -149,7 +153,7 @@ class NoControl(Controller):
         return None, jnp.zeros(self.actuator.size(len(observation)), observation.dtype)
 
     def __repr__(self) -> str:
-        return "NoControl()"
+        return f"NoControl({self.actuator!r})"
 
 
 class _Foreign(Controller):

@@ -9,6 +9,7 @@ from jax import Array
 
 from ..core import batch, lanes
 from ..core.checks import (
+    ArrayLike,
     ChaosError,
     as_count,
     as_dtype,
@@ -26,13 +27,17 @@ _SEEDS = 1024
 
 
 def trajectory(
-    system: System, start: Any = None, steps: int = 1000, discard: int = 0, dtype: Any = float
+    system: System, start: ArrayLike = None, steps: int = 1000, discard: int = 0, dtype: Any = float
 ) -> Array:
     """`steps` states of the free system: `(steps, d)`, or `(n, steps, d)` for a batch of starts.
 
     The first is the state after `discard` steps, so by default the start itself. Without a
     `start`, the system's own is used. An orbit that diverges, or that cannot be integrated
     accurately, raises; under `jit`, `vmap` or `grad` an inaccurate one is NaN from there on.
+
+    Example:
+        >>> cx.trajectory(cx.systems.Logistic(), 0.25, steps=3).tolist()
+        [[0.25], [0.75], [0.75]]
     """
     starts, single = as_starts(as_system(system), start)
     steps, discard = as_count("steps", steps), as_count("discard", discard, least=0)

@@ -9,6 +9,7 @@ from jax import Array
 
 from ..core import batch, lanes
 from ..core.checks import (
+    ArrayLike,
     ChaosError,
     as_count,
     as_numbers,
@@ -19,9 +20,9 @@ from ..core.checks import (
 )
 from ..core.precision import cast
 from ..systems.actuators import Actuator, as_actuator, spanning
-from ..systems.orbit import as_goal
-from ..systems.system import System, as_system
-from .free import as_starts, is_bounded, require_bounded
+from ..systems.orbit import Goal, as_goal
+from ..systems.system import System, as_system, require_accuracy
+from .free import as_starts, is_bounded
 from .result import Result
 from .tally import DWELL, Criterion, Tally
 
@@ -42,7 +43,12 @@ def jiggle(
     controls = as_rng(key).uniform(-limits, limits, (total, len(limits)))
     shared = cast((system, actuator, start, controls))
     states, applied, bounded, inaccurate = batch.run(_driven, *shared)
-    require_bounded(bounded, inaccurate)
+    require_accuracy(inaccurate)
+    if not bounded:
+        raise ChaosError(
+            f"The orbit diverges under random controls from {actuator!r}: lower the bound, or "
+            "check the system's `start`."
+        )
     return jax.device_put(tuple(np.asarray(part)[int(discard) :] for part in (states, applied)))
 
 
@@ -57,11 +63,11 @@ def _driven(system: System, actuator: Actuator, start: Array, controls: Array) -
 
 
 def score(
-    states: Any,
-    controls: Any,
-    goal: Any,
+    states: ArrayLike,
+    controls: ArrayLike,
+    goal: Goal,
     *,
-    tol: Any,
+    tol: ArrayLike,
     dwell: int = DWELL,
     switch_on: int = 0,
     dt: float | None = None,
@@ -73,6 +79,11 @@ def score(
         controls: The u applied after each state, `(steps, m)`. One after the last is ignored.
         goal, tol, dwell, switch_on: As for `simulate`.
         dt: The time between samples, if u is a force, whose effort counts that time.
+
+    Example:
+        >>> run = cx.score([0.2, 0.5, 0.75, 0.75], [0.1, 0.1, 0], goal=0.75, tol=0.01, dwell=2)
+        >>> run.capture_time.tolist()
+        [2.0]
     """
     goal = as_goal(goal)
     states, _ = as_states("states", states, goal.dimension)

@@ -11,6 +11,7 @@ from jax import Array
 
 from ..core import batch
 from ..core.checks import (
+    ArrayLike,
     ChaosError,
     as_count,
     as_dtype,
@@ -23,7 +24,7 @@ from ..core.checks import (
 )
 from ..core.precision import cast
 from ..systems.actuators import as_actuator
-from ..systems.orbit import as_goal, require_orbit
+from ..systems.orbit import Goal, as_goal, require_orbit
 from ..systems.system import System, as_system, require_accuracy
 from .controller import Controller, as_controller
 from .loop import Loop, roll_out
@@ -37,18 +38,18 @@ NOISES = ("observation_noise", "process_noise")
 def simulate(
     system: System,
     controller: Controller,
-    starts: Any,
+    starts: ArrayLike,
     *,
     steps: int,
-    tol: Any,
+    tol: ArrayLike,
     dwell: int = DWELL,
     switch_on: int = 0,
     observe: Callable[[Array], Array] | None = None,
-    observation_noise: Any = 0,
-    process_noise: Any = 0,
+    observation_noise: ArrayLike = 0,
+    process_noise: ArrayLike = 0,
     key: Array | None = None,
     record: bool = False,
-    goal: Any = None,
+    goal: Goal = None,
     dtype: Any = float,
     check: bool = True,
 ) -> Result:
@@ -75,6 +76,12 @@ def simulate(
         dtype: `float32` for a rollout in single precision.
         check: Whether an eager call raises when the goal is far from any orbit of the system, or
             the integration is inaccurate. Without it, read `held` and `inaccurate`.
+
+    Example:
+        >>> snap = cx.Feedback(lambda s: 0.75 - s, goal=0.75)
+        >>> result = cx.simulate(cx.systems.Logistic(), snap, [0.2, 0.75], steps=60, tol=0.01)
+        >>> result.capture_time.tolist()
+        [1.0, 0.0]
     """
     loop, starts = prepare(
         system, controller, starts, steps=steps, tol=tol, dwell=dwell, switch_on=switch_on,
@@ -104,6 +111,12 @@ def prepare(
     system, controller = as_system(system), as_controller(controller)
     if observe is not None:
         require_type("observe", observe, Callable, "a function of the state")
+    seen = controller.goal.dimension
+    if observe is None and seen < (system.dimension or 0):
+        raise ChaosError(
+            f"The controller's goal has shape ({seen},), and a state ({system.dimension},). If it "
+            "takes a measurement, pass that as `observe`, such as `lambda s: s[0]`."
+        )
     goal = as_goal(controller.goal if goal is None else goal, None if observe else system.dimension)
     starts, _ = as_states(
         "starts", starts, system.dimension or (None if observe else goal.dimension)

@@ -9,7 +9,16 @@ import numpy as np
 from jax import Array
 
 from ..core import batch, lanes
-from ..core.checks import ChaosError, Numbers, as_count, as_recordings, as_rng, require_type
+from ..core.checks import (
+    ArrayLike,
+    ChaosError,
+    Numbers,
+    as_count,
+    as_number,
+    as_recordings,
+    as_rng,
+    require_type,
+)
 from ..core.precision import in_float64
 from ..regression.regressor import scale_of
 from ..systems.system import Map
@@ -91,7 +100,13 @@ class FittedModel(Map):
 
 @in_float64
 def fit_model(
-    signal: Any, controls: Any, name: str = "knob", *, delay: int = 0, key: Array | None = None
+    signal: ArrayLike,
+    controls: ArrayLike,
+    name: str = "knob",
+    *,
+    usual: float = 0.0,
+    delay: int = 0,
+    key: Array | None = None,
 ) -> FittedModel:
     """A system with the knob `name`, fitted in GPJax, for `cx.design(model, goal, cx.Knob(...))`.
 
@@ -99,9 +114,10 @@ def fit_model(
 
     Args:
         signal: One measurement a step, or a list of unbroken stretches. For a flow, its peaks.
-        controls: For each measurement, the knob's shift from its usual value that was commanded
-            after it. The shifts should be random, and as large as the controller's will be.
+        controls: For each measurement, the knob's value that was commanded after it. Its shifts
+            from `usual` should be random, and as large as the controller's will be.
         name: What the knob is called.
+        usual: The value that the knob rests at. The controller returns a shift from it.
         delay: The samples between a command and its effect.
         key: Seeds the fit.
     """
@@ -109,7 +125,8 @@ def fit_model(
 
     require_type("name", name, str, "the name of the knob")
     signals, delay = as_signals(signal), as_count("delay", delay, 0, 12)
-    knobs = [part[:, 0] for part in as_recordings("controls", controls, 1)]
+    usual = as_number("usual", usual)
+    knobs = [part[:, 0] - usual for part in as_recordings("controls", controls, 1)]
     if list(map(len, signals)) != list(map(len, knobs)):
         raise ChaosError(
             f"`controls` needs one value for each of `signal`'s, but the lengths are "
@@ -118,8 +135,9 @@ def fit_model(
     every = np.concatenate(knobs)
     if abs(every.mean()) >= every.std():
         raise ChaosError(
-            f"`controls` must vary about zero, but have the mean {every.mean():.3g} and the "
-            f"standard deviation {every.std():.3g}. Subtract the knob's usual value."
+            f"`controls` must vary about `usual` ({usual:g}), but have the mean "
+            f"{usual + every.mean():.6g} and the standard deviation {every.std():.3g}. Pass the "
+            "value that the knob rests at as `usual`."
         )
 
     def rows(seen: int, earlier: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -142,7 +160,7 @@ def fit_model(
     seen, earlier = _STRUCTURES[np.argmax(errors <= 1.5 * errors.min())]
     states, inputs, outputs = rows(seen, earlier)
 
-    rng, split = (as_rng(key), len(states) * 4 // 5)
+    rng, split = as_rng(key), len(states) * 4 // 5
     train, test = rng.permutation(split)[:_MOST_ROWS], np.arange(split, len(states))[:_MOST_ROWS]
     scale, mean, unit = scale_of(inputs), outputs.mean(), outputs.std()
     # A small jiggle acts almost linearly, so the search for its length scales begins far out.

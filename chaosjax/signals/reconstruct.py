@@ -6,7 +6,7 @@ import numpy as np
 import scipy.special
 from scipy.spatial import KDTree
 
-from ..core.checks import ChaosError, Delayed, as_count, as_positive, as_recordings
+from ..core.checks import ArrayLike, ChaosError, Delayed, as_count, as_positive, as_recordings
 from ..regression import local
 from ..regression.regressor import scale_of
 
@@ -21,11 +21,15 @@ class Embedding(NamedTuple):
     delay: int
 
 
-def embed(signal: Any, dimension: int | None = None, delay: int | None = None) -> Any:
+def embed(signal: ArrayLike, dimension: int | None = None, delay: int | None = None) -> Any:
     """The states `(x[t], x[t - delay], ...)`: `(steps, dimension)`, or a list for a list.
 
     What is left out is suggested. Delayed coordinates cannot be kicked one by one, so `design` and
     `Nearest` refuse the result; `cx.fit_model` is the way to a controller.
+
+    Example:
+        >>> cx.embed([1, 2, 3, 4], dimension=2, delay=1).tolist()
+        [[2.0, 1.0], [3.0, 2.0], [4.0, 3.0]]
     """
     parts = as_signals(signal)
     delay = _delay(parts) if delay is None else as_count("delay", delay)
@@ -44,7 +48,7 @@ def embed(signal: Any, dimension: int | None = None, delay: int | None = None) -
     return states if _is_list(signal, parts) else states[0]
 
 
-def suggest_embedding(signal: Any) -> Embedding:
+def suggest_embedding(signal: ArrayLike) -> Embedding:
     """The dimension and the delay for `embed`.
 
     The delay is the first at which the autocorrelation is under 1/e. The dimension is the least
@@ -55,7 +59,7 @@ def suggest_embedding(signal: Any) -> Embedding:
     return Embedding(_dimension(parts, delay), delay)
 
 
-def peaks(signal: Any, prominence: float | None = None, *, places: bool = False) -> Any:
+def peaks(signal: ArrayLike, prominence: float | None = None, *, places: bool = False) -> Any:
     """The heights of the signal's maxima, `(count, 1)`, or a list for a list: its return map.
 
     Each is the top of a parabola through the samples around it, which are the more the finer the
@@ -103,6 +107,17 @@ def peaks(signal: Any, prominence: float | None = None, *, places: bool = False)
     return (heights, [place for _, place in found]) if places else heights
 
 
+def oscillates(signal: Any) -> bool:
+    """Whether a signal is a flow's, which tends to go on as it has just moved, and not a map's.
+
+    Moves over several samples count too, since noise can drown those over one.
+    """
+    correlation = _autocorrelation(as_signals(signal))
+    lags = np.arange(1, np.argmax(correlation < 0.8) + 1)
+    near, far = correlation.take([lags, 2 * lags], mode="clip")
+    return bool(np.any((near > 0.4) & (2 * near - 1 - far > 0.2 * (1 - near))))
+
+
 def as_signals(signal: Any, name: str = "signal") -> list[np.ndarray]:
     parts = [part[:, 0] for part in as_recordings(name, signal, 1)]
     if not np.ptp(np.concatenate(parts)):
@@ -135,11 +150,14 @@ def _is_list(signal: Any, parts: list) -> bool:
     return isinstance(signal, list | tuple) and len(signal) == len(parts)
 
 
-def _delay(parts: list[np.ndarray]) -> int:
+def _autocorrelation(parts: list[np.ndarray]) -> np.ndarray:
     longest = max(parts, key=len)[: 10 * _MOST_SAMPLES]
     power = np.abs(np.fft.rfft(longest - longest.mean(), 2 * len(longest))) ** 2
-    correlation = np.fft.irfft(power)[: len(longest)]
-    return max(int(np.argmax(correlation < correlation[0] / np.e)), 1)
+    return np.fft.irfft(power)[: len(longest)] / (np.fft.irfft(power)[0] or 1)
+
+
+def _delay(parts: list[np.ndarray]) -> int:
+    return max(int(np.argmax(_autocorrelation(parts) < 1 / np.e)), 1)
 
 
 def _dimension(parts: list[np.ndarray], delay: int) -> int:

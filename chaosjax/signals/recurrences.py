@@ -6,7 +6,14 @@ import numpy as np
 import scipy.linalg
 from scipy.spatial import KDTree
 
-from ..core.checks import ChaosError, Numbers, as_count, as_recordings, recorded_dimension
+from ..core.checks import (
+    ArrayLike,
+    ChaosError,
+    Numbers,
+    as_count,
+    as_recordings,
+    recorded_dimension,
+)
 from ..regression import local
 from ..regression.regressor import scale_of
 from ..systems.orbit import Orbit
@@ -23,8 +30,11 @@ class RecordedOrbit(Orbit):
     uncertainty: Numbers = None
     multiplier_uncertainty: Numbers = None
 
+    def _shown(self) -> dict[str, Any]:
+        return {"uncertainty": self.uncertainty.max(), "multipliers": self.multipliers}
 
-def orbits_from_series(series: Any, period: int = 1) -> list[RecordedOrbit]:
+
+def orbits_from_series(series: ArrayLike, period: int = 1) -> list[RecordedOrbit]:
     """The prime orbits of a period that a recording passes close to, the best known first.
 
     Each close return starts Newton's method on local polynomial fits. An orbit counts only if it

@@ -7,9 +7,10 @@ from jax import Array
 
 from ..control.learn import learn
 from ..control.nearest import Nearest
-from ..core.checks import ChaosError, as_key, as_positive
+from ..core.checks import ArrayLike, ChaosError, as_key, as_positive
 from ..regression.regressor import Regressor
 from ..rollout.free import trajectory
+from ..systems.orbit import Goal
 from ..systems.system import System
 from ..targets.series import targets_from_series
 from ..targets.symbols import targets_from_symbols
@@ -24,11 +25,11 @@ _SYMBOLS_GRID = {"length": range(1, 13)}
 
 def choose_targets(
     system: System,
-    goal: Any,
-    series: Any = None,
+    goal: Goal,
+    series: ArrayLike = None,
     *,
     peak: float,
-    tol: Any,
+    tol: ArrayLike,
     grid: dict[str, Any] | None = None,
     regressor: Regressor | None = None,
     starts: int = 2000,

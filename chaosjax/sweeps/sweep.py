@@ -11,6 +11,7 @@ import numpy as np
 from jax import Array
 
 from ..core.checks import (
+    ArrayLike,
     ChaosError,
     as_count,
     as_key,
@@ -39,12 +40,12 @@ _TAKEN = {"starts", "held", "escaped", "inaccurate", "key", "error"}
 def sweep(
     system: System,
     controller: Any,
-    starts: Any,
+    starts: ArrayLike,
     *,
     design: Mapping[str, Any] | None = None,
     trial: Mapping[str, Any] | None = None,
     steps: int,
-    tol: Any = None,
+    tol: ArrayLike = None,
     key: Array | None = None,
     folder: str | Path | None = None,
     progress: bool = True,

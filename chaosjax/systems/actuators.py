@@ -10,10 +10,12 @@ from jax import Array
 
 from ..core import lanes
 from ..core.checks import (
+    ArrayLike,
     ChaosError,
     Numbers,
     as_counts,
     as_level,
+    brief,
     per_component,
     refuse_kicks,
     require_type,
@@ -83,8 +85,9 @@ class _OnComponents(Actuator):
         return vector if self.components is None else vector[..., np.array(self.components)]
 
     def __repr__(self) -> str:
-        on = "" if self.components is None else f", components={list(self.components)!s:.40}"
-        return f"{type(self).__name__}({self.bound}{on})"
+        parts = [brief(self.bound)] * (self.bound is not None)
+        parts += [f"components={brief(self.components)}"] * (self.components is not None)
+        return f"{type(self).__name__}({', '.join(parts)})"
 
 
 class Kick(_OnComponents):
@@ -141,7 +144,7 @@ class Knob(Actuator):
     name: str = eqx.field(static=True)
     bound: Numbers | None
 
-    def __init__(self, name: str, bound: Any = None) -> None:
+    def __init__(self, name: str, bound: ArrayLike = None) -> None:
         require_type("name", name, str, "the name of a parameter")
         self.name = name
         self.bound = _as_bound(bound)
@@ -153,7 +156,7 @@ class Knob(Actuator):
         return system.shifted({self.name: u[0]}).advance(state, index), u
 
     def __repr__(self) -> str:
-        return f"Knob({self.name!r}, {self.bound})"
+        return f"Knob({self.name!r}, {brief(self.bound)})"
 
 
 def as_actuator(actuator: Any, dimension: int) -> Actuator:

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..core.checks import as_number, as_positive
+from ..core.checks import ArrayLike, as_number, as_positive
 from .flow import Flow
 from .network import Network
 from .system import Map
@@ -23,7 +23,7 @@ def _logistic(state: Array, p: dict) -> Array:
     return p["r"] * state * (1 - state)
 
 
-def Logistic(r: Any = 4.0) -> Map:
+def Logistic(r: ArrayLike = 4.0) -> Map:
     """`x' = r x (1 - x)`, on [0, 1] (May, 1976)."""
     return Map(_logistic, _params(r=r), start=[0.3], domain=(0, 1))
 
@@ -33,7 +33,7 @@ def _henon(state: Array, p: dict) -> Array:
     return jnp.array([1 - p["a"] * x * x + y, p["b"] * x])
 
 
-def Henon(a: Any = 1.4, b: Any = 0.3) -> Map:
+def Henon(a: ArrayLike = 1.4, b: ArrayLike = 0.3) -> Map:
     """`x' = 1 - a x² + y`, `y' = b x` (Hénon, 1976)."""
     return Map(_henon, _params(a=a, b=b), start=[0.1, 0.1])
 
@@ -42,7 +42,7 @@ def _tent(state: Array, p: dict) -> Array:
     return p["slope"] * jnp.minimum(state, 1 - state)
 
 
-def Tent(slope: Any = 1.99) -> Map:
+def Tent(slope: ArrayLike = 1.99) -> Map:
     """`x' = slope * min(x, 1 - x)`, on [0, 1]. Its Lyapunov exponent is `ln slope` (Ott, 1993).
 
     At a slope of exactly 2, every float runs out of bits and falls to 0 within about 53 steps.
@@ -57,7 +57,9 @@ def _ikeda(state: Array, p: dict) -> Array:
     return jnp.array([p["a"] + p["b"] * (x * cos - y * sin), p["b"] * (x * sin + y * cos)])
 
 
-def Ikeda(b: Any = 0.9, phase: Any = 0.4, alpha: Any = 6.0, a: Any = 1.0) -> Map:
+def Ikeda(
+    b: ArrayLike = 0.9, phase: ArrayLike = 0.4, alpha: ArrayLike = 6.0, a: ArrayLike = 1.0
+) -> Map:
     """`z' = a + b z exp(i (phase - α / (1 + |z|²)))`, for `z = x + iy`.
 
     It is Ikeda's ring cavity (1979), in the form of Hammel, Jones and Moloney (1985).
@@ -71,7 +73,11 @@ def _lorenz(t: Array, state: Array, p: dict) -> Array:
 
 
 def Lorenz(
-    sigma: Any = 10.0, rho: Any = 28.0, beta: Any = 8 / 3, dt: Any = 0.1, **options: Any
+    sigma: ArrayLike = 10.0,
+    rho: ArrayLike = 28.0,
+    beta: ArrayLike = 8 / 3,
+    dt: ArrayLike = 0.1,
+    **options: Any,
 ) -> Flow:
     """`ẋ = σ (y - x)`, `ẏ = x (ρ - z) - y`, `ż = x y - β z` (Lorenz, 1963)."""
     params = _params(sigma=sigma, rho=rho, beta=beta)
@@ -83,7 +89,9 @@ def _rossler(t: Array, state: Array, p: dict) -> Array:
     return jnp.array([-y - z, x + p["a"] * y, p["b"] + z * (x - p["c"])])
 
 
-def Rossler(a: Any = 0.2, b: Any = 0.2, c: Any = 5.7, dt: Any = 0.1, **options: Any) -> Flow:
+def Rossler(
+    a: ArrayLike = 0.2, b: ArrayLike = 0.2, c: ArrayLike = 5.7, dt: ArrayLike = 0.1, **options: Any
+) -> Flow:
     """`ẋ = -y - z`, `ẏ = x + a y`, `ż = b + z (x - c)` (Rössler, 1976)."""
     return Flow(_rossler, _params(a=a, b=b, c=c), dt, start=[0.0, -6.0, 0.03], **options)
 
@@ -95,11 +103,11 @@ def _chua(t: Array, state: Array, p: dict) -> Array:
 
 
 def Chua(
-    alpha: Any = 15.6,
-    beta: Any = 28.0,
-    m0: Any = -8 / 7,
-    m1: Any = -5 / 7,
-    dt: Any = 0.1,
+    alpha: ArrayLike = 15.6,
+    beta: ArrayLike = 28.0,
+    m0: ArrayLike = -8 / 7,
+    m1: ArrayLike = -5 / 7,
+    dt: ArrayLike = 0.1,
     **options: Any,
 ) -> Flow:
     """Chua's circuit: `ẋ = α (y - x - h(x))`, `ẏ = x - y + z`, `ż = -β y` (Matsumoto, 1984).
@@ -116,7 +124,11 @@ def _duffing(t: Array, state: Array, p: dict) -> Array:
 
 
 def Duffing(
-    delta: Any = 0.25, gamma: Any = 0.4, omega: Any = 1.0, dt: Any = None, **options: Any
+    delta: ArrayLike = 0.25,
+    gamma: ArrayLike = 0.4,
+    omega: ArrayLike = 1.0,
+    dt: ArrayLike = None,
+    **options: Any,
 ) -> Flow:
     """The driven double well, `ẍ + δ ẋ - x + x³ = γ cos ωt` (Holmes, 1979). The state is (x, ẋ).
 
@@ -127,7 +139,7 @@ def Duffing(
     return Flow(_duffing, params, dt, start=[0.1, 0.1], **options)
 
 
-def PaperNetwork(r: Any = 4.0, coupling: Any = 0.1) -> Network:
+def PaperNetwork(r: ArrayLike = 4.0, coupling: ArrayLike = 0.1) -> Network:
     """Six logistic maps on the graph of García's paper (arXiv:1903.05137, section 4.3)."""
     edges = [(0, 2), (0, 3), (0, 4), (1, 2), (1, 3), (1, 4), (1, 5), (2, 4), (3, 4), (4, 5)]
     adjacency = np.zeros((6, 6))

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array
 
 from ..core.batch import FEW, is_eager
-from ..core.checks import ChaosError, Numbers, as_count, as_positive, require_type
+from ..core.checks import ArrayLike, ChaosError, Numbers, as_count, as_positive, require_type
 from ..core.precision import in_float64
 from ..core.reverse import hoisted
 from .integrate import Integrator, differentiable, has_kinks
@@ -34,6 +34,11 @@ class Flow(System):
         substeps: Take this many equal steps a sample instead, watched by the solver's error
             estimate. A solver that has no estimate needs it, and is not watched.
         tolerance: The error allowed in one sample, relative to the state's largest component.
+
+    Example:
+        >>> decay = cx.Flow(lambda t, s, p: -p["rate"] * s, {"rate": 2}, dt=0.5)
+        >>> print(f"{decay([1.0])[0]:.5f}")
+        0.36788
     """
 
     field: Callable
@@ -49,8 +54,8 @@ class Flow(System):
         self,
         field: Callable,
         params: Any = None,
-        dt: Any = 0.1,
-        start: Any = None,
+        dt: ArrayLike = 0.1,
+        start: ArrayLike = None,
         domain: Any = None,
         *,
         solver: diffrax.AbstractSolver | None = None,

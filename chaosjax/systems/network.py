@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..core.checks import ChaosError, Numbers, as_counts, as_number, require_type
+from ..core.checks import ArrayLike, ChaosError, Numbers, as_counts, as_number, require_type
 from .graph import Graph
 from .system import Map, Sample, System
 
@@ -22,9 +22,13 @@ class Network(System):
     Args:
         node: The `Map` that every node runs. It needs a `start`, which gives its dimension.
         adjacency: `A`, dense or SciPy sparse, where `A[i, j] >= 0` is j's influence on i. Or a
-            NetworkX graph, with its nodes in their order, its `weight`s, and an edge from u to v
+            NetworkX graph, with its nodes in their order, its edges' `weight`, and an edge from u to v
             as u's influence on v.
         coupling: The share of a node's next state that comes from its neighbours.
+
+    Example:
+        >>> cx.Network(cx.systems.Logistic(), [[0, 1], [1, 0]], coupling=0.2)
+        Network(2 × Map(logistic, r=4), coupling=0.2)
     """
 
     node: Map
@@ -32,7 +36,7 @@ class Network(System):
     coupling: Numbers
     start: Numbers
 
-    def __init__(self, node: Map, adjacency: Any, coupling: Any = 0.1) -> None:
+    def __init__(self, node: Map, adjacency: Any, coupling: ArrayLike = 0.1) -> None:
         require_type("node", node, Map, "a cx.Map")
         if node.start is None:
             raise ChaosError("`node` needs a `start`, a point in its attractor's basin.")

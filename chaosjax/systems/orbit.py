@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import ChaosError, Numbers, as_numbers, is_traced
+from ..core.checks import ArrayLike, ChaosError, Numbers, as_numbers, brief, is_traced
 from .system import System, advance_batch
 
 
@@ -62,13 +62,13 @@ class Orbit(eqx.Module):
         following = (jnp.where(p + 1 < self.period, p + 1, 0) for p in (phase, nearest))
         return in_turn, near, *following  # type: ignore[return-value]
 
+    def _shown(self) -> dict[str, Any]:
+        return {"multipliers": self.multipliers, "duration": self.duration}
+
     def __repr__(self) -> str:
-        if is_traced(self):
-            return f"Orbit(period={self.period})"
-        shown = {"first point": self.points[0], "multipliers": self.multipliers}
-        shown["duration"] = self.duration
-        parts = (f"{name}={_short(value)}" for name, value in shown.items() if value is not None)
-        return f"Orbit(period={self.period}, {', '.join(parts)})"
+        shown = {"period": self.period, "first point": self.points[0]} | self._shown()
+        parts = (f"{name}={brief(value)}" for name, value in shown.items() if value is not None)
+        return f"{type(self).__name__}({', '.join(parts)})"
 
 
 class Cycle(Orbit):
@@ -100,14 +100,12 @@ class Cycle(Orbit):
         near = (distance <= 1) & jnp.isfinite(state.sum())
         return near & (jnp.abs(place - phase) > 1e-6), near, place, place
 
-    def __repr__(self) -> str:
-        if is_traced(self):
-            return "Cycle(traced)"
-        return f"Cycle(period={self.period:.9g}, multipliers={_short(self.multipliers)})"
+    def _shown(self) -> dict[str, Any]:
+        return {"multipliers": self.multipliers}
 
 
-def _short(value: Numbers) -> str:
-    return np.array2string(np.asarray(value), precision=5, threshold=6, max_line_width=999)
+# An orbit, or its points: `(d,)` or `(p, d)`.
+Goal = Orbit | ArrayLike
 
 
 def as_orbit(goal: Any, dimension: int | None = None) -> Orbit:

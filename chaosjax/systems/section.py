@@ -10,6 +10,7 @@ from jax import Array, lax
 
 from ..core import batch, lanes
 from ..core.checks import (
+    ArrayLike,
     ChaosError,
     Numbers,
     as_count,
@@ -59,10 +60,10 @@ class Section(System):
         self,
         flow: Flow,
         component: int | None = None,
-        value: Any = 0.0,
+        value: ArrayLike = 0.0,
         direction: int = 1,
         *,
-        normal: Any = None,
+        normal: ArrayLike = None,
     ) -> None:
         require_type("flow", flow, Flow, "a cx.Flow")
         if (component is None) == (normal is None):

@@ -12,6 +12,7 @@ from jax import Array
 
 from ..core import batch, lanes
 from ..core.checks import (
+    ArrayLike,
     ChaosError,
     Numbers,
     as_count,
@@ -62,6 +63,11 @@ class System(eqx.Module):
                 raise ChaosError(f"There is no parameter {name!r}: the system's parameters {have}.")
         changed = {name: params[name] + shift for name, shift in shifts.items()}
         return self.with_params({**params, **changed}) if shifts else self
+
+    def size_near(self, states: Numbers) -> float:
+        """A length to judge errors by: the largest component of these states and of the start."""
+        start = 0 if self.start is None else self.start
+        return float(max(np.abs(states).max(), np.abs(start).max())) or 1.0
 
     @property
     def dimension(self) -> int | None:
@@ -116,6 +122,11 @@ class Map(System):
         start: A point in the attractor's basin. `sample_attractor` needs it.
         domain: `(low, high)`, each one number or one per component. Kicks stop at its edge, and
             process noise is reflected there.
+
+    Example:
+        >>> doubling = cx.Map(lambda s, p: p["k"] * s % 1, {"k": 2}, start=[0.3])
+        >>> doubling([0.625]).tolist()
+        [0.25]
     """
 
     f: Callable
@@ -124,7 +135,7 @@ class Map(System):
     domain: tuple[Numbers, Numbers] | None
 
     def __init__(
-        self, f: Callable, params: Any = None, start: Any = None, domain: Any = None
+        self, f: Callable, params: Any = None, start: ArrayLike = None, domain: Any = None
     ) -> None:
         require_type("f", f, Callable, "a function f(state, params)")
         self.f = f

@@ -1,20 +1,19 @@
 """Target sets from recordings: the paper's model-free method."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from ..core.checks import ChaosError, as_count, as_positive, as_recordings, is_delayed
-from ..systems.orbit import Orbit, as_orbit
+from ..core.checks import ArrayLike, ChaosError, as_count, as_positive, as_recordings, is_delayed
+from ..systems.orbit import Goal, Orbit, as_orbit
 from .target_set import TargetSet
 
 
 def targets_from_series(
-    series: Any,
-    goal: Any,
+    series: ArrayLike,
+    goal: Goal,
     count: int = 64,
     depth: int = 9,
     *,

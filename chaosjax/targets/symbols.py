@@ -13,7 +13,7 @@ from ..core import batch, lanes
 from ..core.checks import ChaosError, as_count, as_key, as_positive, require_type
 from ..core.precision import in_float64
 from ..rollout.free import trajectory
-from ..systems.orbit import Orbit, as_orbit, require_orbit
+from ..systems.orbit import Goal, Orbit, as_orbit, require_orbit
 from ..systems.system import System, advance_batch, as_system
 from .series import steps_to_go
 from .target_set import TargetSet
@@ -53,7 +53,7 @@ class _Inverse(eqx.Module):
 @in_float64
 def targets_from_symbols(
     system: System,
-    goal: Any,
+    goal: Goal,
     length: int = 4,
     *,
     branches: tuple[Callable, Callable] | None = None,
@@ -78,6 +78,11 @@ def targets_from_symbols(
             continued with the goal's symbols to `depth` (the paper's l, by default k + 2), and
             iterated from a random seed drawn with `key`. After k steps such a target is only near
             the goal, and the default radius covers that miss.
+
+    Example:
+        >>> targets = cx.targets_from_symbols(cx.systems.Logistic(), 0.75, length=2)
+        >>> targets.words, targets.steps_to_go.tolist()
+        (['00', '01', '10', '11'], [2, 1, 2, 0])
     """
     system = as_system(system)
     if system.dimension not in (None, 1) or system.continuous:

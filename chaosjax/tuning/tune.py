@@ -12,6 +12,7 @@ from jax import Array
 
 from ..core import batch
 from ..core.checks import (
+    ArrayLike,
     ChaosError,
     Numbers,
     as_count,
@@ -65,17 +66,17 @@ class _Score(NamedTuple):
 def tune(
     system: System,
     controller: Controller,
-    starts: Any,
+    starts: ArrayLike,
     *,
     steps: int = 100,
     key: Array | None = None,
     iterations: int = 500,
     window: int | None = None,
-    tol: Any = None,
+    tol: ArrayLike = None,
     loss: Callable[[Array, Array], Array] | None = None,
     optimizer: optax.GradientTransformation | None = None,
-    observation_noise: Any = 0,
-    process_noise: Any = 0,
+    observation_noise: ArrayLike = 0,
+    process_noise: ArrayLike = 0,
     spread: dict[str, float] | None = None,
     progress: bool = True,
 ) -> Any:
