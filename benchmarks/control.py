@@ -10,7 +10,7 @@ from pathlib import Path
 import jax
 import jax.numpy as jnp
 import numpy as np
-from timing import compared, show, timed
+from timing import compared, seconds, show, timed, within
 
 import chaosjax as cx
 
@@ -67,12 +67,12 @@ def designed(system, goal, actuator, tol, sources, noise=0):
     for source in sources:
         began = time.perf_counter()
         controller = cx.design(source, goal, actuator)
-        seconds = time.perf_counter() - began
+        taken = time.perf_counter() - began
         s = trial(system, controller, tol, 20_000 if system.continuous else 100_000, 400, noise)
-        runs.append((s["held"], s["capture_mean"], seconds))
-    held, means, seconds = np.transpose(runs)
+        runs.append((s["held"], s["capture_mean"], taken))
+    held, means, times = np.transpose(runs)
     mean = f"{means[0]:.3f}" if len(runs) == 1 else f"{means.min():.2f} to {means.max():.2f}"
-    return {"design": mean, "held": f"{held.min():.2%}", "seconds": round(np.median(seconds), 1)}
+    return {"design": mean, "held": f"{held.min():.2%}", "seconds": round(np.median(times), 1)}
 
 
 def scoreboard(recordings):
@@ -137,6 +137,11 @@ def unseen(recordings):
 
 def row_g():
     """A designed controller beside shooting. Noise keeps both out of their hold, and so at work."""
+    for name, system, bound, budget in (("Hénon", HENON, 0.01, 10), ("Lorenz", LORENZ, 0.5, 60)):
+        arguments = system, cx.fixed_point(system, GUESSES[id(system)]), cx.Kick(bound)
+        taken = seconds(lambda arguments=arguments: cx.design(*arguments))
+        yield within(f"G  design for {name}", taken, taken, budget)
+
     goal, kick = cx.fixed_point(HENON, [0.6, 0.2]), cx.Kick(0.001)
     starts = np.asarray(cx.sample_attractor(HENON, 65_536))
     ours, theirs = cx.design(HENON, goal, kick), cx.Shooting(HENON, goal, kick)
@@ -152,7 +157,9 @@ def row_g():
     def called(controller):
         return timed(lambda: [np.asarray(controller(state)) for state in starts[:2000]], 2000)
 
-    yield compared("G  one controller(state)", called(ours), "shooting", called(theirs))
+    call = called(ours)
+    yield compared("G  one controller(state)", call, "shooting", called(theirs))
+    yield within("G  one controller(state)", call.first, 1 / call.rate, 50e-6)
 
 
 def scaling(recordings):

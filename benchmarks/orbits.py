@@ -9,7 +9,11 @@ import chaosjax as cx
 
 def row_f():
     """Flows are counted in steps of 0.01: RK4 for the peer, and the dearer Tsit5 for us."""
-    from pynamicalsys import ContinuousDynamicalSystem, DiscreteDynamicalSystem
+    try:
+        from pynamicalsys import ContinuousDynamicalSystem, DiscreteDynamicalSystem
+    except ModuleNotFoundError:
+        print("Row F is left out: it needs `pip install pynamicalsys`.")
+        return
 
     peer_map = DiscreteDynamicalSystem(model="henon map")
     peer_flow = ContinuousDynamicalSystem(model="lorenz system")

@@ -44,6 +44,12 @@ def compared(work, ours, baseline, theirs, goal=None):
     }
 
 
+def within(work, first, taken, budget):
+    """A line for a goal that is a time, whose ratio is the budget over the seconds taken."""
+    line = compared(work, Timing(first, 1 / taken), f"{budget:g} s", Timing(0, 1 / budget), 1)
+    return line | {"steps/s": None, "its steps/s": None}
+
+
 def machine():
     return {
         "device": jax.devices()[0].device_kind,
@@ -59,13 +65,7 @@ def show(rows, title=None):
 
     def cell(value):
         if isinstance(value, float):
-            return (
-                f"{value:.1e}"
-                if value >= 1e5
-                else f"{value:,.0f}"
-                if value >= 1e3
-                else f"{value:.4g}"
-            )
+            return format(value, ".1e" if value >= 1e5 else ",.0f" if value >= 1e3 else ".4g")
         return "" if value is None else str(value)
 
     table = Table(*rows[0], title=title)

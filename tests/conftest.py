@@ -4,6 +4,7 @@ import os
 os.environ["MPLBACKEND"] = "Agg"
 # The workers already fill the cores, and most of their time goes to compiling.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
 os.environ.setdefault("XLA_FLAGS", "--xla_cpu_parallel_codegen_split_count=1")
 
 import hypothesis
@@ -51,5 +52,9 @@ def targets(series, goal):
 
 @pytest.fixture
 def few_rounds(monkeypatch):
-    """Stops `design` at 2^14 cells, for the tests' time. The README runs it whole."""
+    """Shrinks `design`'s plans and trials, for the tests' time. The README runs it whole."""
     monkeypatch.setattr(cx.planning.rounds, "_ROUNDS", ((14, 0), (14, 0)))
+    monkeypatch.setattr(cx.planning.rounds, "WALKERS", 4096)
+    monkeypatch.setattr(cx.planning.rounds, "_TRIAL_WORK", 60 * 4096)
+    monkeypatch.setattr(cx.planning.sources, "_CLOUD", 4096)
+    monkeypatch.setattr(cx.planning.design, "_CHECKED", 512)

@@ -50,7 +50,7 @@ CASES = {
     r"returned shape \(1,\)": lambda: cx.trajectory(cx.Map(lambda s, p: s[:1]), [1, 2]),
     "uses jax.numpy": lambda: cx.trajectory(cx.Map(lambda s, p: np.sin(s)), 1),
     "low < high": lambda: cx.Map(lambda s, p: s, domain=(1, 0)),
-    "`params` must be finite": lambda: cx.systems.Henon(a=np.nan),
+    "`params` must be finite": lambda: cx.Map(HENON.f, {"a": np.nan}),
     "`dt` must be positive": lambda: cx.systems.Lorenz(dt=0),
     "square matrix": lambda: cx.Network(LOGISTIC, np.ones((2, 3))),
     "diverges": lambda: cx.trajectory(HENON, [5, 5]),

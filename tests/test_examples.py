@@ -85,9 +85,10 @@ def _(result, system, controller, starts):
 @after("choosing")
 def _(rossler, cycle, delayed, starts):
     weak = cx.Pyragas(rossler, cycle, delayed.actuator, gain=0.1)
-    locked, loose = (cx.simulate(rossler, c, starts, steps=4000, tol=0.02) for c in (delayed, weak))
+    options = {"steps": 4000, "tol": 0.02, "record": True}
+    locked, loose = (cx.simulate(rossler, c, starts, **options) for c in (delayed, weak))
     assert locked.held.all() and not loose.held.any()
-    assert locked.holding.max() < 1e-3  # The delay falls between samples, and u still dies away.
+    assert np.abs(locked.controls[:, -100:]).max() < 1e-4  # Though the delay is between samples.
 
 
 @after("design")
@@ -155,6 +156,10 @@ def _(plant, orbit, table):
 
 @after("sweeps")
 def _(table, best, tried):
-    assert len(table) == 12 and table.held.min() > 0.9
+    assert (
+        len(table) == 12
+        and (table.held[table.observation_noise == 0] == 1).all()
+        and table.held.min() < 0.9
+    )
     allowed = tried[(tried.held >= 0.999) & (tried.peak_max <= 0.3)]
     assert best == allowed.loc[allowed.capture_mean.idxmin(), ["count", "depth"]].to_dict()

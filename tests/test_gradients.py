@@ -78,7 +78,7 @@ def test_gradients_equal_finite_differences(case):
     differences = [(outcome(h) - outcome(-h)) / 2e-6 for h in 1e-6 * np.eye(3)]
     assert np.all(differences)
     for mode in (jax.grad, jax.jacfwd) if case.endswith("GP") else (jax.grad,):
-        np.testing.assert_allclose(mode(outcome)(np.zeros(3)), differences, rtol=2e-4)
+        np.testing.assert_allclose(jax.jit(mode(outcome))(np.zeros(3)), differences, rtol=2e-4)
 
 
 def test_an_escape_and_the_goal_itself_leave_gradients_finite():
@@ -136,7 +136,7 @@ def test_a_cycles_period_is_differentiable():
 
         return cx.periodic_orbit(cx.Flow(field, speed), [1.0, 0.01], period=1.0).period
 
-    assert jax.grad(period)(6.0) == pytest.approx(-2 * np.pi / 36, rel=1e-7)
+    assert jax.jit(jax.grad(period))(6.0) == pytest.approx(-2 * np.pi / 36, rel=1e-7)
 
 
 def test_tune_speeds_up_capture_and_keeps_the_bound_and_the_hold(starts):

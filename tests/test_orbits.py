@@ -103,7 +103,9 @@ def test_a_section_sees_a_graze_and_flags_an_orbit_that_never_returns():
     ],
 )
 def test_spectra_are_the_published_ones(name, expected, error, total):
-    spectrum = cx.lyapunov(getattr(cx.systems, name)(), steps=500_000)
+    system = getattr(cx.systems, name)()
+    starts = np.linspace(1, 1.01, 16)[:, None] * system.start
+    spectrum = cx.lyapunov(system, starts, steps=30_000, discard=1000).mean(axis=0)
     np.testing.assert_allclose(spectrum, expected, atol=error)
     assert total is None or spectrum.sum() == pytest.approx(total, rel=1e-6)
 

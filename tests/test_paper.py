@@ -21,12 +21,13 @@ def test_the_henon_experiment_holds_and_beats_the_hold_alone():
 
 
 def test_reproduce_runs_one_by_name_and_keeps_the_others(tmp_path):
-    for name in ("logistic-symbols", "Logistic-Series"):
-        result = CliRunner().invoke(app, ["reproduce", name, "--output", str(tmp_path / "out")])
-        assert result.exit_code == 0 and "hold alone" in result.stdout
-        assert plt.imread(tmp_path / "out" / f"{name.lower()}.png").std() > 0.05
-    summary = json.loads((tmp_path / "out" / "summary.json").read_text())
-    assert [entry["learned"]["held"] for entry in summary.values()] == [1, 1]
+    (tmp_path / "summary.json").write_text('{"henon": "from an earlier run"}')
+    result = CliRunner().invoke(app, ["reproduce", "Logistic-Symbols", "--output", str(tmp_path)])
+    assert result.exit_code == 0 and "hold alone" in result.stdout
+    assert plt.imread(tmp_path / "logistic-symbols.png").std() > 0.05
+    summary = json.loads((tmp_path / "summary.json").read_text())
+    assert summary["henon"] == "from an earlier run"
+    assert summary["logistic-symbols"]["learned"]["held"] == 1
     assert summary["logistic-symbols"]["learned"]["capture_mean"] < 3.3
 
 

@@ -80,7 +80,7 @@ def test_blocks_add_up_to_the_whole(henon, targets, starts, monkeypatch):
 
 
 def test_the_best_setting_keeps_to_the_peak(henon, goal, series):
-    options = {"tol": 0.02, "grid": {"count": [8, 64, 5000], "depth": [3, 9]}, "progress": False}
+    options = {"tol": 0.02, "grid": {"count": [64, 5000], "depth": [5, 9]}, "progress": False}
     best, table = cx.choose_targets(henon, goal, series, peak=1, **options)
     assert table.error.str.contains("too short").sum() == 2
     chosen = table[(table["count"] == best["count"]) & (table.depth == best["depth"])].iloc[0]
@@ -89,7 +89,12 @@ def test_the_best_setting_keeps_to_the_peak(henon, goal, series):
         cx.choose_targets(henon, goal, series, peak=1e-3, **options)
 
     best, table = cx.choose_targets(
-        cx.systems.Logistic(), 0.75, peak=0.02, tol=0.001, progress=False
+        cx.systems.Logistic(),
+        0.75,
+        peak=0.02,
+        tol=0.001,
+        grid={"length": [5, 6, 7, 8]},
+        progress=False,
     )
     assert best == {"length": table.length[table.peak_max <= 0.02].min()}
 

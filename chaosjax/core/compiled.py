@@ -36,7 +36,7 @@ def jitted(function: Callable, static: Any, batched: bool, outermost: bool) -> A
         one = functools.partial(function, *shared)
         return jax.vmap(one)(*items) if batched else one(*items)
 
-    return jax.jit(flat, compiler_options=_options() if outermost else None)
+    return jax.jit(flat, compiler_options=_options(1) if outermost else None)
 
 
 @functools.lru_cache(maxsize=256)
@@ -64,7 +64,7 @@ def looped(chunk: Any, width: int, spread: bool) -> Any:
         blank = jax.tree.map(lambda s: jnp.zeros((len(items[0]), *s.shape[1:]), s.dtype), shapes)
         return lax.fori_loop(0, filled, add, blank)
 
-    return jax.jit(devices.sharded(loop) if spread else loop, compiler_options=_options())
+    return jax.jit(devices.sharded(loop) if spread else loop, compiler_options=_options(width))
 
 
 @functools.lru_cache(maxsize=256)
@@ -73,6 +73,11 @@ def result_shapes(chunk: Any, arrays: tuple, items: tuple, x64: bool) -> tuple[l
     return jax.tree.flatten(chunk.eval_shape(list(arrays), items))
 
 
-def _options() -> dict | None:
+def _options(width: int) -> dict | None:
     """Only an outermost `jit` takes these."""
-    return _CPU_OPTIONS if devices.on_cpu() else None
+    if not devices.on_cpu():
+        return None
+    if jax.__version_info__ < (0, 11) and width <= 16:
+        # The older code generator compiles a third faster, and few lanes gain nothing from the new.
+        return _CPU_OPTIONS | {"xla_cpu_use_fusion_emitters": False}
+    return _CPU_OPTIONS

@@ -22,7 +22,7 @@ class Network(System):
     Args:
         node: The `Map` that every node runs. It needs a `start`, which gives its dimension.
         adjacency: `A`, dense or SciPy sparse, where `A[i, j] >= 0` is j's influence on i. Or a
-            NetworkX graph, with its nodes in their order, its edges' `weight`, and an edge from u to v
+            NetworkX graph, with its nodes in their order, its weights, and an edge from u to v
             as u's influence on v.
         coupling: The share of a node's next state that comes from its neighbours.
 
