@@ -135,7 +135,7 @@ class Integrator:
         order = self.solver.error_order(self.term) or 2
         for _ in range(math.ceil(math.log2(max(order - 1, 2)))):
             excess = jnp.sqrt(excess)
-        step_size = lax.stop_gradient(h * lanes.clip(0.85 / excess, 0.05, 5.0))
+        step_size = lax.stop_gradient(h * lanes.clip(0.9 / excess, 0.05, 5.0))
         bounded = lanes.norm(at.state) < DIVERGED * lanes.larger(self.size, 1.0)
         goes_on = (moved[0] < end) & bounded & (at.attempts < MAX_STEPS)
         return Cursor(*moved, jnp.where(goes_on, step_size, 0), at.attempts + 1)  # type: ignore[call-arg]
