@@ -22,8 +22,10 @@ import jax.numpy as jnp
 import numpy as np
 import scipy.sparse
 from timing import machine, seconds, show
+from typer.testing import CliRunner
 
 import chaosjax as cx
+from chaosjax.cli import app
 
 ROWS = {}
 
@@ -341,8 +343,10 @@ def _(size, turn):
 
 
 def command(*arguments):
-    line = [sys.executable, "-m", "chaosjax", *arguments]
-    return lambda: subprocess.run(line, check=True, capture_output=True).returncode
+    def run():
+        assert CliRunner().invoke(app, arguments).exit_code == 0
+
+    return run
 
 
 for name, options in [("inspect", []), ("design", ["--bound", "0.02"])]:
@@ -352,7 +356,9 @@ for name, options in [("inspect", []), ("design", ["--bound", "0.02"])]:
         )
     )
 
-row("chaosjax --help", 0)(lambda size, turn: command("--help"))
+row("import chaosjax", 0)(
+    lambda size, turn: partial(subprocess.check_call, [sys.executable, "-c", "import chaosjax"])
+)
 row("chaosjax reproduce", 0)(lambda size, turn: command("reproduce"))
 
 
@@ -370,8 +376,7 @@ def measured(name):
         line |= {"second, s": seconds(second), "compiled again": len(compiles)}
         line["large"] = large and f"{large:,} {unit}"
         line["large, s"] = large and seconds(prepare(large, 1))
-    whose = resource.RUSAGE_CHILDREN if name.startswith("chaosjax") else resource.RUSAGE_SELF
-    return line | {"peak, GB": resource.getrusage(whose).ru_maxrss / 1e6}
+    return line | {"peak, GB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6}
 
 
 if __name__ == "__main__":
@@ -379,9 +384,9 @@ if __name__ == "__main__":
     parser.add_argument("names", nargs="*", help="only the rows whose names contain one of these")
     parser.add_argument("--json", type=Path, help="also write the figures to this file")
     arguments = parser.parse_args()
-    names = sorted(n for n in ROWS if any(part in n for part in arguments.names or [""]))
+    names = [n for n in ROWS if any(part in n for part in arguments.names or [""])]
     lines = []
-    for name in names:
+    for name in sorted(names, key=str.lower):
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             lines.append(pool.apply(measured, (name,)))
     show(lines, ", ".join(f"{name} {value}" for name, value in machine().items()))

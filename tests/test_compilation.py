@@ -44,6 +44,16 @@ CALLS = {
     "record": lambda c: str(simulated(c, steps=60, record=True, dtype=np.float32)),
     "a controller": lambda c: cx.OGY(c.system, c.goal, c.kick)(c.starts),
     "learn": lambda c: cx.learn(waiting(c), c.starts, key=c.key)(c.starts),
+    "tune": lambda c: cx.tune(
+        c.system,
+        cx.Pyragas(c.system, c.goal, c.kick, 0.1),
+        c.starts,
+        steps=9,
+        iterations=2,
+        window=2,
+        key=c.key,
+        progress=False,
+    ),
     "design": lambda c: cx.design(c.system, c.goal, c.kick, key=c.key).steps_to_go(c.starts),
 }
 

@@ -58,7 +58,7 @@ def test_gradients_equal_finite_differences(case):
     system, name, controller, steps = CASES[case]()
     start, knobs = np.asarray(cx.trajectory(system, steps=1, discard=33)), dials(controller)
     rng = np.random.default_rng(0)
-    direction = [rng.normal(size=np.shape(x)) for x in knobs.where(controller)]
+    direction = [rng.normal(size=np.shape(x)) for x in knobs.read(controller)]
 
     def outcome(changes):
         plant = system.with_params({**system.params, name: system.params[name] + changes[0]})

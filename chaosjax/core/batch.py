@@ -28,6 +28,7 @@ _CPU_NUMBERS = 2**15
 _GPU_NUMBERS = 2**22
 # The most chunks in one call, and the most bytes in their items and results.
 _CALL_CHUNKS, _CALL_BYTES = 32, 2**20
+
 with jax.core.eval_context():
     _UNTRANSFORMED = get_opaque_trace_state()
 
@@ -65,14 +66,12 @@ def over_batch(
     width = _width(count, FEW if narrow else lanes, size)
     if not is_eager():
         return _in_trace(functools.partial(chunk, arrays), items, width)
-    return _in_calls(
-        chunk, arrays, tuple(map(np.asarray, items)), width, 1 if narrow else _CALL_CHUNKS
-    )
+    return _in_calls(chunk, arrays, items, width, 1 if narrow else _CALL_CHUNKS)
 
 
 def _in_calls(chunk: Any, arrays: list, items: tuple, width: int, most: int) -> Any:
     """Calls with `room` for up to `most` chunks on each device, of which `filled` are run."""
-    count = len(items[0])
+    count, items = len(items[0]), tuple(map(np.asarray, items))
     example = tuple(jax.ShapeDtypeStruct((width, *item.shape[1:]), item.dtype) for item in items)
     x64 = jax.config.read("jax_enable_x64")
     shapes, structure = result_shapes(chunk, tuple(map(jax.typeof, arrays)), example, x64)

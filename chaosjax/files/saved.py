@@ -9,7 +9,6 @@ from typing import Any
 
 import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 
 from ..core.atomic import replacing
@@ -85,7 +84,7 @@ def load(path: str | Path, system: System | None = None, like: Any = None) -> An
             case None | bool() | int() | float() | str():
                 return code
             case {"array": number, "device": device}:
-                return (jnp if device else np).asarray(arrays[f"array_{number}"])
+                return (jax.device_put if device else np.asarray)(arrays[f"array_{number}"])
             case {"list": items}:
                 return [decode(item) for item in items]
             case {"tuple": items}:

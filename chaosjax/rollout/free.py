@@ -48,13 +48,9 @@ def trajectory(
     system.audit(starts)
 
     eager = batch.is_eager()
-    shared = (
-        cast(system, dtype),
-        np.int32(discard) if eager and discard else discard,
-        steps,
-        not eager,
-    )
-    starts = cast(starts, dtype)
+    # As an array, the count can change without compiling. Reverse mode needs an integer.
+    discarded = np.int32(discard) if eager and discard else discard
+    shared, starts = (cast(system, dtype), discarded, steps, not eager), cast(starts, dtype)
     if single:
         series, bounded, inaccurate = batch.run(_trajectory, *shared, starts[0])
     else:
@@ -78,11 +74,11 @@ def sample_attractor(system: System, count: int, key: Array | None = None) -> Ar
     count = as_count("count", count)
     require_memory(f"{count:,} samples", 8.0 * count * len(start), "ask for fewer")
     system = cast(system)
-    seeds, spread, settle, bounded, inaccurate = batch.run(_pilot, system, cast(start))
+    seeds, jitter, settle, bounded, inaccurate = batch.run(_pilot, system, cast(start))
     require_bounded(bounded, inaccurate)
     system.audit(seeds if is_traced(seeds) else np.asarray(seeds))
 
-    shared = system, seeds, Noise(spread, as_key(key), 4), settle
+    shared = system, seeds, Noise(jitter, as_key(key), stream=4), settle
     items = (np.arange(count, dtype=np.uint32),)
     width = batch.COSTLY if system.continuous else batch.CHEAP
     samples, bounded, inaccurate = batch.over_batch(_settle, shared, items, width, len(start))

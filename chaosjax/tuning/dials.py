@@ -1,7 +1,6 @@
 """Which numbers of a controller `tune` may turn, and what a natural change of each is."""
 
 import dataclasses
-from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -23,54 +22,64 @@ from ..rollout.controller import Controller, NoControl, Wrapper
 
 
 class Dials(NamedTuple):
-    """`where` picks a list of arrays from the controller, and `scales` has their natural sizes."""
+    """The places of some arrays among a controller's leaves, and their natural sizes."""
 
-    where: Callable[[Any], list]
+    places: tuple[int, ...]
     scales: list
 
-    def turned(self, controller: Any, turns: list) -> Any:
+    def read(self, controller: Controller) -> list:
+        leaves = jax.tree.leaves(controller)
+        return [leaves[place] for place in self.places]
+
+    def turned(self, controller: Controller, turns: list) -> Any:
         """The controller with `scale * turn` added to each array."""
-        parts = zip(self.where(controller), self.scales, turns, strict=True)
-        return eqx.tree_at(self.where, controller, [x + scale * turn for x, scale, turn in parts])
+        leaves, structure = jax.tree.flatten(controller)
+        for place, scale, turn in zip(self.places, self.scales, turns, strict=True):
+            leaves[place] = leaves[place] + scale * turn
+        return jax.tree.unflatten(structure, leaves)
 
 
 def dials(controller: Controller) -> Dials:
     """The dials inside any wrappers, so that a hold stays as it is."""
+    leaves, structure = jax.tree.flatten(controller)
+    places, scales = _dials(controller, jax.tree.unflatten(structure, range(len(leaves))))
+    return Dials(tuple(places), scales)
+
+
+def _dials(controller: Controller, at: Any) -> tuple[list[int], list]:
+    """`at` is the same controller, with its place for each leaf."""
     if isinstance(controller, Wrapper):
-        inner = dials(controller.inner)
-        return Dials(lambda c: inner.where(c.inner), inner.scales)
+        return _dials(controller.inner, at.inner)
     model = controller.model if isinstance(controller, Learned) else None
     if isinstance(model, KernelSum):
-        return Dials(lambda c: [c.model.weights], [_weight_scale(model, controller)])
+        return [at.model.weights], [_weight_scale(model, controller)]
     if isinstance(model, Perceptron):
-        return Dials(lambda c: [*c.model.weights, *c.model.biases], [1.0] * 2 * len(model.biases))
+        return [*at.model.weights, *at.model.biases], [1.0] * 2 * len(model.biases)
     if isinstance(controller, Saturated):
         gains = np.abs(controller.law.gains)
-        return Dials(lambda c: [c.law.gains], [gains.max(axis=(0, 1)) + gains])
+        return [at.law.gains], [gains.max(axis=(0, 1)) + gains]
     if isinstance(controller, Pyragas):
         gain = np.abs(controller.gain)
         if not gain.any():
             raise ChaosError("Begin with a `gain` that is not zero: it sets the size of a change.")
-        return Dials(lambda c: [c.gain], [4 * gain])
+        return [at.gain], [4 * gain]
 
     stepwise = isinstance(controller, NoControl | Learned | ToNearest | Planned | Nodewise | Shots)
-    own = [i for i, leaf in enumerate(_own_leaves(controller)) if eqx.is_inexact_array(leaf)]
+    pairs = zip(_own_leaves(at), _own_leaves(controller), strict=True)
+    own = {place: leaf for place, leaf in pairs if eqx.is_inexact_array(leaf)}
     if stepwise or not own:
         raise ChaosError(
             f"{controller!r:.80} has no useful gradient. Make a smooth controller from it with "
             "cx.learn(controller, states, cx.MLP()) or cx.GP(), and tune that."
         )
-
-    def where(controller: Controller) -> list:
-        return [_own_leaves(controller)[i] for i in own]
-
-    return Dials(where, [np.abs(x).max() or 1.0 for x in where(controller)])
+    return list(own), [np.abs(leaf).max() or 1.0 for leaf in own.values()]
 
 
 def _own_leaves(controller: Any) -> list:
     """The leaves of a user's controller, beside those of its goal and its actuator."""
-    names = (field.name for field in dataclasses.fields(controller))
-    return jax.tree.leaves([getattr(controller, n) for n in names if n not in ("goal", "actuator")])
+    fields = (field for field in dataclasses.fields(controller) if not field.metadata.get("static"))
+    names = (field.name for field in fields if field.name not in ("goal", "actuator"))
+    return jax.tree.leaves([getattr(controller, name) for name in names])
 
 
 def _weight_scale(model: KernelSum, controller: Controller) -> np.ndarray:

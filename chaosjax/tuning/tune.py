@@ -1,5 +1,6 @@
 """`tune`: improve a smooth controller by gradient descent through the closed loop."""
 
+import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
@@ -111,7 +112,7 @@ def tune(
     starts, _ = as_states("starts", starts, system.dimension or goal.dimension)
     as_count("the number of `starts`", len(starts), 10)
     steps, iterations = as_count("steps", steps), as_count("iterations", iterations)
-    knobs, size = dials(controller), starts.shape[1]
+    turnable, size = dials(controller), starts.shape[1]
     tol = as_levels("tol", _default_tol(controller, starts) if tol is None else tol, size)
     cost = _Closeness(goal.points, tol) if loss is None else loss
     require_type("loss", cost, Callable, "a function loss(state, u)")
@@ -120,8 +121,7 @@ def tune(
     spread = {} if spread is None else spread
     require_type("spread", spread, Mapping, "a dict from parameters' names to widths")
     spread = {name: as_positive("spread", width) for name, width in spread.items()}
-    if optimizer is None:
-        optimizer = optax.adam(optax.cosine_decay_schedule(0.015, iterations, 0.05))
+    optimizer = _adam(iterations) if optimizer is None else optimizer
     require_type("optimizer", optimizer, optax.GradientTransformation, "an optax optimiser")
     noise = {"observation_noise": observation_noise, "process_noise": process_noise}
 
@@ -147,13 +147,13 @@ def tune(
     )
     criterion = Criterion.of(goal, tol, 1)
     loop = Loop(system, controller, criterion, None, seen, moved, None, window, False, False)
-    descent = Descent(Trainer(loop, *knobs, cost), optimizer, starts, steps, spread, rng)
+    descent = Descent(Trainer(loop, turnable, cost), optimizer, starts, steps, spread, rng)
     best, kept = controller, descent.turns
     with progress_bar(iterations, "tuning", progress) as advance:
         for done in range(1, iterations + 1):
             descent.update()
             if done * _CHECKS // iterations > (done - 1) * _CHECKS // iterations:
-                candidate = knobs.turned(controller, descent.turns)
+                candidate = turnable.turned(controller, descent.turns)
                 now = score(candidate)
                 now = now if loss is None else now._replace(time=first.time)
                 if np.all(np.less_equal(now, first)) and now[1:] < least[1:]:
@@ -163,6 +163,11 @@ def tune(
                     descent.turns, descent.rate = kept, descent.rate / 2
             advance(f"held-out loss {first.loss:.4g} → {least.loss:.4g}")
     return best
+
+
+@functools.cache  # A new optimiser would compile anew.
+def _adam(iterations: int) -> optax.GradientTransformation:
+    return optax.adam(optax.cosine_decay_schedule(0.015, iterations, 0.05))
 
 
 def _default_tol(controller: Controller, starts: np.ndarray) -> np.ndarray:

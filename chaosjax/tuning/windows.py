@@ -35,15 +35,14 @@ class Trainer(eqx.Module):
     """What the trajectories share. `loop.steps` is the window."""
 
     loop: Loop
-    where: Callable
-    scales: list
+    dials: Dials
     loss: Callable[[Array, Array], Array]
 
     def gradient(self, turns: list, runner: Runner, number: Array) -> tuple[list, Runner, Array]:
         """The gradient of the window's mean loss, the runner after it, and whether it is done."""
 
         def mean_loss(turns: list) -> tuple:
-            controller = Dials(self.where, self.scales).turned(self.loop.controller, turns)
+            controller = self.dials.turned(self.loop.controller, turns)
             system = self.loop.system.shifted(runner.shifts)
             loop = dataclasses.replace(self.loop, system=system, controller=controller)
             lane = loop.lane(runner.state, number)
@@ -87,8 +86,8 @@ class Descent:
     ) -> None:
         self.trainer, self.rng = trainer, rng
         self.starts, self.steps, self.spread = starts, steps, spread
-        self.turns = [np.zeros(np.shape(x)) for x in trainer.where(trainer.loop.controller)]
-        self.state, self.step = optimizer.init(self.turns), jax.jit(optimizer.update)
+        self.turns = [np.zeros(np.shape(x)) for x in trainer.dials.read(trainer.loop.controller)]
+        self.optimizer, self.state = optimizer, optimizer.init(self.turns)
         self.rate = 1.0
         self.pool = self._fresh()
 
@@ -96,7 +95,9 @@ class Descent:
         """Run one more window. A trajectory that is captured, lost or old begins afresh."""
         shared = self.trainer, self.turns
         gradients, pool, finished = self._over_pool(Trainer.gradient, shared, _LANES, self.pool)
-        changes, self.state = self.step(clipped_mean(gradients), self.state, self.turns)
+        changes, self.state = batch.run(
+            self.optimizer.update, clipped_mean(gradients), self.state, self.turns
+        )
         self.turns = [
             t + self.rate * np.asarray(c) for t, c in zip(self.turns, changes, strict=True)
         ]
