@@ -83,8 +83,8 @@ def _in_calls(chunk: Any, arrays: list, items: tuple, width: int, most: int) -> 
     threads = cores() if devices.on_cpu() and spread == 1 else 1
     filled = min(room, -(-count // (width * spread * 4 * threads)))
     compiled, stride = looped(chunk, width, spread > 1), spread * filled * width
-    arrays = arrays, np.int32(filled)
-    arrays = devices.placed(arrays, split=False) if spread > 1 else jax.device_put(arrays)
+    shared = arrays, np.int32(filled)
+    shared = devices.placed(shared, split=False) if spread > 1 else jax.device_put(shared)
 
     def block(first: int) -> tuple:
         if spread == 1 and first + room * width <= count:
@@ -97,7 +97,7 @@ def _in_calls(chunk: Any, arrays: list, items: tuple, width: int, most: int) -> 
 
     def work(first: int) -> None:
         with jax.enable_x64(x64):  # JAX's contexts do not reach other threads.
-            parts = jax.tree.leaves(compiled(arrays, block(first)))
+            parts = jax.tree.leaves(compiled(shared, block(first)))
         for result, part in zip(results, devices.gathered(parts, spread), strict=True):
             done = part[:, : filled * width].reshape(stride, *result.shape[1:])
             result[first : first + stride] = done[: min(stride, count - first)]
@@ -105,7 +105,7 @@ def _in_calls(chunk: Any, arrays: list, items: tuple, width: int, most: int) -> 
     if count <= stride:
         work(0)
     else:
-        compiled = compiled.lower(arrays, block(0)).compile()  # Once, and not in every thread.
+        compiled = compiled.lower(shared, block(0)).compile()  # Once, and not in every thread.
         with ThreadPoolExecutor(threads) as pool:
             list(pool.map(work, range(0, count, stride)))
     return jax.tree.unflatten(structure, results)

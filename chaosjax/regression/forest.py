@@ -47,7 +47,7 @@ class Trees(eqx.Module):
             roots[:-1].astype(np.int32),
             np.array([tree.max_depth for tree in trees], np.int32),
         )
-        return Trees(*jax.device_put(arrays), np.asarray(origin, float), np.asarray(scale, float))
+        return Trees(*jax.device_put(arrays), *(np.asarray(x, float) for x in (origin, scale)))
 
     def __call__(self, state: Array) -> Array:
         # Rounded as scikit-learn rounds it. A tree has no slope.

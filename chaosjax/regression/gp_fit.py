@@ -1,9 +1,9 @@
 """The part of GP regression that GPJax does."""
 
+import warnings
 from typing import Any
 
 import equinox as eqx
-import gpjax as gpx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,6 +13,11 @@ import scipy.linalg
 from jax import Array
 
 from ..core import batch
+
+with warnings.catch_warnings():
+    # In a notebook GPJax warns about its progress bar, which we never show.
+    warnings.filterwarnings("ignore", "IProgress not found")
+    import gpjax as gpx
 
 _TUNING_POINTS = 500
 _BLOCK = 4096
