@@ -6,7 +6,7 @@ import sys
 
 
 def python(code, **environment):
-    inherited = {k: v for k, v in os.environ.items() if k != "JAX_ENABLE_X64"}
+    inherited = {k: v for k, v in os.environ.items() if k not in ("JAX_ENABLE_X64", "XLA_FLAGS")}
     command = [sys.executable, "-W", "error", "-c", code]
     done = subprocess.run(command, env=inherited | environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr

@@ -48,7 +48,7 @@ def for_map(system: System, settings: Settings, guess: Array) -> Solution:
 
 
 def for_equilibrium(flow: Flow, settings: Settings, guess: Array) -> Solution:
-    """A zero of the field, with the Jacobian of one sample."""
+    """A zero of the field, with the Jacobian of one exact sample."""
 
     def step(state: Array) -> tuple[Array, Array]:
         return state + flow.dt * flow.velocity(0.0, state), flow.dt
@@ -70,10 +70,8 @@ def for_cycle(flow: Flow, settings: Settings, guess: Array) -> Solution:
         return jnp.append(flow.velocity(0.0, point[:-1]) * point[-1] / settings.scale**2, 0)
 
     timed = settings._replace(scale=jnp.append(settings.scale, guess[0, -1] / 2))
-    solution = _newton(step, anchor, timed, guess)
-    return solution._replace(
-        points=solution.points[:, :-1], jacobians=solution.jacobians[:, :-1, :-1]
-    )
+    points, jacobians, *rest = _newton(step, anchor, timed, guess)
+    return Solution(points[:, :-1], jacobians[:, :-1, :-1], *rest)
 
 
 def _newton(step: Callable, anchor: Callable | None, settings: Settings, guess: Array) -> Solution:

@@ -1,4 +1,4 @@
-"""Settings for every periodic orbit of a period."""
+"""Search for every periodic orbit of a period."""
 
 import warnings
 from operator import itemgetter
@@ -67,9 +67,8 @@ def periodic_orbits(
     (start,), _ = as_starts(system, None)
     cycles = is_autonomous(system, start)
     period = float(as_positive("period", period)) if cycles else as_count("period", period, 1, 200)
-    count = (
-        (512 if system.continuous else 4096) if guesses is None else as_count("guesses", guesses)
-    )
+    usual = 512 if system.continuous else 4096
+    count = as_count("guesses", usual if guesses is None else guesses)
     size = 64.0 * count * len(start) * (_LAGS if cycles else period * (len(start) + 4))
     require_memory(f"A search with {count:,} guesses", size, "lower `guesses`")
     within = None if within is None else as_levels("within", within, len(start))
@@ -166,10 +165,8 @@ def _solutions(
     solutions = batch.over_batch(solve, (system, settings), (guesses,), batch.FEW, size)
     good = solutions.converged
     if system.domain is not None:
-        inside = (
-            np.abs(solutions.points - np.clip(solutions.points, *system.domain)) <= 1e-9 * scale
-        )
-        good = good & inside.all(axis=(1, 2))
+        beyond = np.abs(solutions.points - np.clip(solutions.points, *system.domain))
+        good = good & (beyond <= 1e-9 * scale).all(axis=(1, 2))
     if not good.any():
         return [], np.zeros((0, 4))
     items = tuple(leaf[good] for leaf in solutions)

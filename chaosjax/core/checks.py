@@ -46,11 +46,9 @@ def brief(value: Any) -> str:
     """Numbers on one short line, for reprs and messages."""
     if value is None or is_traced(value):
         return "None" if value is None else "traced"
-    array = np.asarray(value)
     style = {"all": "{:.5g}".format}
-    return np.array2string(array, 999, separator=", ", formatter=style, threshold=6).replace(
-        "\n", ""
-    )
+    text = np.array2string(np.asarray(value), 999, separator=", ", formatter=style, threshold=6)
+    return text.replace("\n", "")
 
 
 def is_traced(tree: Any) -> bool:

@@ -182,8 +182,9 @@ def _scored(
     system: System, controller: Any, starts: np.ndarray, steps: int, loss: Callable, options: dict
 ) -> _Score:
     length = steps + max(steps // 2, _CHECK_STEPS)
-    result = simulate(system, controller, starts, steps=length, record=True, check=False, **options)
-    items = result.states[:, 1 : steps + 1], result.controls[:, :steps]  # type: ignore[index]
+    run = simulate(system, controller, starts, steps=length, record=True, check=False, **options)
+    result = jax.device_get(run)
+    items = result.states[:, 1 : steps + 1], result.controls[:, :steps]
     losses = batch.over_batch(_mean_loss, (loss,), items, batch.FEW, 1)
     # An escape costs as much as the worst run that stayed, beside counting as a failure.
     losses = np.where(
