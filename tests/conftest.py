@@ -6,10 +6,12 @@ os.environ["MPLBACKEND"] = "Agg"
 # The workers already fill the cores, and most of their time goes to compiling.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
-flags = "--xla_cpu_parallel_codegen_split_count=1"
-if version("jax").startswith("0.10."):  # test_process.py runs with the usual code generator.
-    flags += " --xla_cpu_use_fusion_emitters=false"
-os.environ.setdefault("XLA_FLAGS", flags)
+os.environ.setdefault(
+    "XLA_FLAGS",
+    "--xla_cpu_parallel_codegen_split_count=1"
+    # jax 0.10's older code generator compiles faster. test_process.py runs with the usual one.
+    + " --xla_cpu_use_fusion_emitters=false" * version("jax").startswith("0.10."),
+)
 
 import hypothesis
 import numpy as np
