@@ -182,9 +182,9 @@ def multipliers(jacobians: Array) -> Array:
 
 def tidied(orbit: Orbit, scale: Any) -> Orbit:
     """A converged orbit as NumPy arrays, which stay float64 in every mode."""
+    points, values = np.asarray(orbit.points), np.asarray(orbit.multipliers)
     # Newton's method only ever approaches zero.
-    points = np.where(np.abs(np.asarray(orbit.points)) < 1e-20 * scale, 0, np.asarray(orbit.points))
-    values = np.asarray(orbit.multipliers)
+    points = np.where(np.abs(points) < 1e-20 * scale, 0, points)
     duration = None if orbit.duration is None else np.asarray(orbit.duration)
     real = values if values.imag.any() else values.real
     return type(orbit)(points, real, duration)

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import ArrayLike, ChaosError, as_level, as_levels
+from ..core.checks import ArrayLike, ChaosError, as_level, per_component
 from ..rollout.controller import Controller, NoControl, Wrapper, as_controller, live
 from ..systems.actuators import Actuator, Kick
 from ..systems.orbit import as_orbit
@@ -54,8 +54,9 @@ class Hold(Wrapper):
                 self.law = widest(linearise(system, inner.goal, inner.actuator))
         else:
             require_kick(inner.actuator, "A hold with a `radius`")
-            as_levels("radius", radius, as_orbit(inner.goal).dimension)
-            self.law = Snap(as_level("radius", radius))
+            radius = as_level("radius", radius)
+            per_component("radius", radius, as_orbit(inner.goal).dimension)
+            self.law = Snap(radius)
 
     def init(self, observation: Array) -> Any:
         return self.inner.init(observation)

@@ -118,8 +118,8 @@ def linearise(system: System, goal: Any, actuator: Actuator | None) -> Linearise
     if not (np.isfinite(a).all() and np.isfinite(b).all()):
         raise ChaosError("The system has no finite derivative at the goal.")
 
-    size = np.abs(goal.points).max(axis=0)
-    size = np.where(size > 1e-9 * system.size_near(size), size, system.size_near(size))
+    size, whole = np.abs(goal.points).max(axis=0), system.size_near(goal.points)
+    size = np.where(size > 1e-9 * whole, size, whole)
     effect = np.abs(b / size[:, None]).max(axis=(0, 1))
     limits = actuator.limits(goal.dimension)
     strength = np.where(np.isfinite(limits), limits, 0.1 / np.where(effect > 0, effect, 1))

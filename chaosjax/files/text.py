@@ -129,7 +129,7 @@ def _layout(rows: list[str], decimal: str | None) -> tuple[Layout, int]:
         return count, width - len(layout.words), layout.separator == "\t"
 
     best = max(layouts, key=merit)
-    count, width = merit(best)[0], merit(best)[1] + len(best.words)
+    count, numeric, _ = merit(best)
     if count < len(rows) / 2 or not count:
         others = [row for row in rows if not best.is_data(row)]
         example = f" One line is {others[-1]!r:.60}." if others else ""
@@ -137,7 +137,7 @@ def _layout(rows: list[str], decimal: str | None) -> tuple[Layout, int]:
             "The file is no table of numbers in UTF-8, separated by commas, semicolons, tabs or "
             f"spaces.{example}"
         )
-    return best, width
+    return best, numeric + len(best.words)
 
 
 def _one_or_two(rows: list[str], above: list[str], line: int) -> tuple[Layout, int, list]:

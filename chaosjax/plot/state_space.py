@@ -90,8 +90,9 @@ def policy(
         return ax
     line = np.linspace(states.min(), states.max(), 2000)[:, None]
     ax.plot(line, controller(line)[:, control], color=BLUE, linewidth=1, label="controller")
-    dots, label = (controller, "states") if teacher is None else (teacher, "training data")
-    ax.scatter(states, dots(states)[:, control], s=6, color=RED, label=label)
+    dots = u if teacher is None else teacher(states)[:, control]
+    label = "states" if teacher is None else "training data"
+    ax.scatter(states, dots, s=6, color=RED, label=label)
     ax.set(xlabel="state $s$", ylabel=name)
     ax.legend(fontsize="small")
     return ax

@@ -118,10 +118,10 @@ def oscillates(signal: Any) -> bool:
     return bool(np.any((near > 0.4) & (2 * near - 1 - far > 0.2 * (1 - near))))
 
 
-def as_signals(signal: Any, name: str = "signal") -> list[np.ndarray]:
-    parts = [part[:, 0] for part in as_recordings(name, signal, 1)]
+def as_signals(signal: Any) -> list[np.ndarray]:
+    parts = [part[:, 0] for part in as_recordings("signal", signal, 1)]
     if not np.ptp(np.concatenate(parts)):
-        raise ChaosError(f"`{name}` never changes.")
+        raise ChaosError("`signal` never changes.")
     return parts
 
 
@@ -153,7 +153,8 @@ def _is_list(signal: Any, parts: list) -> bool:
 def _autocorrelation(parts: list[np.ndarray]) -> np.ndarray:
     longest = max(parts, key=len)[: 10 * _MOST_SAMPLES]
     power = np.abs(np.fft.rfft(longest - longest.mean(), 2 * len(longest))) ** 2
-    return np.fft.irfft(power)[: len(longest)] / (np.fft.irfft(power)[0] or 1)
+    sums = np.fft.irfft(power)[: len(longest)]
+    return sums / (sums[0] or 1)
 
 
 def _delay(parts: list[np.ndarray]) -> int:
