@@ -14,6 +14,7 @@ from ..core.checks import (
     ArrayLike,
     ChaosError,
     as_count,
+    as_counts,
     as_key,
     as_level,
     as_numbers,
@@ -170,6 +171,6 @@ def _require_fitting(
         if as_numbers(name, values).ndim != 1:
             raise ChaosError(f"Each value of the trial axis {name!r} must be one number.")
         if name == "seed":
-            list(map(as_count, itertools.repeat(name), values, itertools.repeat(0)))
+            as_counts(name, values, 0)
         elif name not in params:
             as_level(name, values, zero=name != "tol")

@@ -30,6 +30,10 @@ class Starts(NamedTuple):
     size: int
     key: Array
 
+    @property
+    def dimension(self) -> Any:
+        return self.system.dimension if self.states is None else self.states.shape[1]
+
     def block(self, first: int, count: int) -> np.ndarray:
         if self.states is not None:
             return self.states[first : first + count]
@@ -44,7 +48,7 @@ def run_trials(
 
     Each cell maps the names of the trial's axes to numbers.
     """
-    room = max(_BLOCK // len(starts.block(0, 1)[0]), 1)
+    room = max(_BLOCK // starts.dimension, 1)
     group = max(room // starts.size, 1)
     for first in range(0, len(cells), group):
         chosen = cells[first : first + group]

@@ -127,17 +127,22 @@ class Section(System):
     def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:
         force = None if force is None else self._with_component(force, 0)
         lifted = self.lift(state)
-        section = eqx.tree_at(lambda s: s.flow, self, self.flow.explicit(lifted))
-        return _return(section, lifted, jnp.zeros((), state.dtype), force)
+        return _return(
+            self.of(self.flow.explicit(lifted)), lifted, jnp.zeros((), state.dtype), force
+        )
+
+    def of(self, flow: Flow) -> "Section":
+        """The same plane, through another flow."""
+        return eqx.tree_at(lambda section: section.flow, self, flow)
 
     def with_params(self, params: Any) -> "Section":
-        return eqx.tree_at(lambda section: section.flow, self, self.flow.with_params(params))
+        return self.of(self.flow.with_params(params))
 
     def refined(self, tolerance: Any) -> "Section":
-        return eqx.tree_at(lambda section: section.flow, self, self.flow.refined(tolerance))
+        return self.of(self.flow.refined(tolerance))
 
     def precise(self) -> "Section":
-        return eqx.tree_at(lambda section: section.flow, self, self.flow.precise())
+        return self.of(self.flow.precise())
 
     @in_float64
     def audit(self, states: Numbers) -> None:
@@ -245,5 +250,5 @@ def _first_crossing(section: Section) -> Numbers:
 
 def _from_start(section: Section) -> Array:
     start = jnp.asarray(section.flow.start)
-    section = eqx.tree_at(lambda s: s.flow, section, section.flow.explicit(start))
+    section = section.of(section.flow.explicit(start))
     return _return(section, start, section.height(start), None).state
