@@ -10,7 +10,7 @@ import jax
 from rich.console import Console
 from rich.table import Table
 
-from chaosjax.core.batch import cores
+from chaosjax.core.calls import cores
 
 
 class Timing(NamedTuple):

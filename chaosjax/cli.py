@@ -1,6 +1,8 @@
 """The `chaosjax` command."""
 
 import functools
+import io
+import sys
 from collections.abc import Callable
 from typing import Any
 
@@ -18,6 +20,9 @@ app = typer.Typer(
 def _briefly_failing(command: Callable) -> Callable:
     @functools.wraps(command)
     def wrapped(**arguments: Any) -> None:
+        # A file or a pipe may have a narrow encoding, in which a column's name cannot be written.
+        if isinstance(sys.stdout, io.TextIOWrapper):
+            sys.stdout.reconfigure(errors="backslashreplace")
         try:
             command(**arguments)
         except ChaosError as error:

@@ -111,7 +111,7 @@ KINDS = {
     law loss name network node observe optimizer orbits path regressor result solver spread system
     table targets teacher trial x y""": OBJECT,
     # Any value will do for these.
-    "check closed hold label like options places progress record sparse wait": {},
+    "check closed delayed hold label like options places progress record sparse wait": {},
 }
 SIZED = "guess observation_noise process_noise start starts state tol"
 WRONG = {name: values for names, values in KINDS.items() for name in names.split()}

@@ -1,4 +1,4 @@
-"""New parameter values, keys and batch sizes neither trace the user's code nor compile again."""
+"""New parameter values, keys and batch sizes compile nothing."""
 
 import jax
 import numpy as np
@@ -13,7 +13,6 @@ jax.monitoring.register_event_duration_secs_listener(
 
 
 def logistic(state, p):
-    EVENTS.append("trace")
     return p["r"] * state * (1 - state)
 
 

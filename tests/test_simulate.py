@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from jax.extend.random import threefry_2x32
 
 import chaosjax as cx
-from chaosjax.core import batch
+from chaosjax.core import calls
 from chaosjax.rollout.noise import threefry
 
 STILL = cx.Map(lambda s, _: s)
@@ -138,7 +138,7 @@ def test_results_depend_on_the_key_and_not_on_threads_or_batch(henon, goal, star
     expected = final(starts, 1)
     np.testing.assert_array_equal(final(starts[:100], 1), expected[:100])
     assert np.all(final(starts, 2) != expected)
-    monkeypatch.setattr(batch, "cores", lambda: 1)
+    monkeypatch.setattr(calls, "cores", lambda: 1)
     np.testing.assert_array_equal(final(starts, 1), expected)
 
 

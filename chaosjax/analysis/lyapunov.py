@@ -1,16 +1,19 @@
 """Lyapunov spectra, by repeated QR decomposition (Benettin, Galgani, Giorgilli and Strelcyn)."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 
 from ..core import batch, lanes
-from ..core.checks import ArrayLike, as_count, require_memory
+from ..core.checks import ArrayLike, as_count, is_traced
+from ..core.memory import require_memory
 from ..core.precision import cast
 from ..core.scalarize import CARRIED
+from ..core.stages import Staged
+from ..rollout.floats import faithfully
 from ..rollout.free import as_starts, coast, is_bounded, require_bounded
 from ..systems.flow import Flow
 from ..systems.section import Section
@@ -18,6 +21,8 @@ from ..systems.system import System, as_system
 
 # Between two decompositions, no two directions of a flow should part by more than e to this power.
 _SPREAD = 5.0
+# Beyond this power, rounding shows in the smallest exponent.
+_RESOLVED = 25.0
 
 
 def lyapunov(
@@ -39,52 +44,139 @@ def lyapunov(
         0.69
     """
     starts, single = as_starts(as_system(system), start)
-    counts = as_count("steps", steps), as_count("discard", discard, least=0)
-    size = starts.shape[1] ** 2
-    require_memory("The Jacobian", 80.0 * size, "a full spectrum is for smaller systems")
-    system.audit(starts)
-    shared = cast(system), *(map(np.int32, counts) if batch.is_eager() else counts)
-    if single:
-        exponents, bounded, inaccurate = batch.run(_spectrum, *shared, cast(starts[0]))
-    else:
+    steps, discard = as_count("steps", steps), as_count("discard", discard, least=0)
+    as_count("`steps` and `discard` together", steps + discard)
+    dimension = starts.shape[1]
+    require_memory("The Jacobian", 80.0 * dimension**2, "a full spectrum is for smaller systems")
+    system = system.stamped(dimension).audited(starts)
+
+    def run(loop: Staged, total: int, shared: tuple, *items: Any) -> Any:
+        if single:
+            return batch.run_staged(loop, total, *shared, *(item[0] for item in items))
         width = 4 * batch.FEW if system.continuous else batch.COSTLY
-        exponents, bounded, inaccurate = batch.over_batch(
-            _spectrum, shared, (cast(starts),), width, size
-        )
-    require_bounded(bounded, inaccurate)
+        return batch.over_batch_staged(loop, total, shared, items, width, dimension**2)
+
+    def compute(system: System, dtype: Any) -> tuple:
+        system, states = cast((system, starts), dtype)
+        shared = np.int32(steps), np.int32(discard)
+        if not isinstance(system, Section):
+            return run(_SPECTRUM, steps + discard, (system, *shared), states, np.zeros(len(states)))
+        # One return can contract by more than a float resolves, so its own Jacobian will not do.
+        means = run(_RETURN_TIME, steps, (system, shared[0]), states)
+        return run(_SPECTRUM, steps + discard, (system, *shared), states, means.reshape(-1))
+
+    exponents, bounded, inaccurate = faithfully(compute, system, dimension)
+    require_bounded(system, bounded, inaccurate, dimension)
+    if isinstance(system, Flow) and system.substeps and not is_traced(exponents):
+        # Equal steps are decomposed once a sample, and that loses a direction which shrinks fast.
+        spread = np.subtract(np.asarray(exponents)[..., 0], np.asarray(exponents)[..., -1])
+        if not np.all(spread * system.dt < _RESOLVED):
+            return lyapunov(system.adaptive(), start, steps, discard)
     return jax.device_put(exponents)
 
 
-def _spectrum(system: System, steps: Any, discard: Any, start: Array) -> tuple:
-    if isinstance(system, Section):
-        return _of_section(system, steps, discard, start)
-    pieces: Any = 1
-    unit: Any = 1.0
-    if isinstance(system, Flow):
-        unit = system.dt
-        if system.substeps is None:
-            pieces = _pieces(system, start)
-            system = system.sampled(system.dt / pieces)
+class _Tangents(NamedTuple):
+    """An orbit with its orthonormal frame, in units of `scale`, and the logarithms of its growth."""
 
-    def step(index: Array, carry: tuple) -> tuple:
-        state, frame, total, inaccurate = carry
+    state: Array
+    frame: Array
+    scale: Array
+    total: Array
+    inaccurate: Array
+    pieces: Array  # The parts that a flow's sample is cut into.
 
-        def advance(state: Array) -> tuple:
-            sample = system.advance(state, index)
-            return sample.state, sample
 
-        jacobian, sample = jax.jacfwd(advance, has_aux=True)(state)
-        frame, growth = _orthonormal(jacobian @ frame)
-        inaccurate |= sample.inaccurate is not None and sample.inaccurate
-        return sample.state, frame, jnp.where(index < first, 0, total + jnp.log(growth)), inaccurate
+def _underlying(system: System, start: Array, interval: Array) -> tuple[System, Array]:
+    """The system and its start. For a section, its flow, sampled at the mean time of a return."""
+    if not isinstance(system, Section):
+        return system, start
+    return system.flow.sampled(jnp.where(interval > 0, interval, system.flow.dt)), system.lift(
+        start
+    )
 
-    size, zeros = len(start), jnp.zeros_like(start)
+
+def _is_cut(system: System) -> bool:
+    return isinstance(system, Flow) and system.substeps is None
+
+
+def _begin(system: Any, steps: Array, discard: Array, start: Array, interval: Array) -> _Tangents:
+    system, start = _underlying(system, start, interval)
+    size = len(start)
     frame = np.linalg.qr(np.random.default_rng(0).normal(size=(size, size)))[0].astype(start.dtype)
-    first, init = discard * pieces, (start, frame, zeros, jnp.bool_(False))
-    state, _, total, flag = lanes.repeat(step, init, first + steps * pieces)
-    bounded = is_bounded(state, start)
-    exponents = -jnp.sort(-total) / (steps * unit)
-    return jnp.where(bounded & ~flag, exponents, jnp.nan), bounded, flag
+    pieces = _pieces(system, start) if _is_cut(system) else jnp.int32(1)
+    scale = lax.stop_gradient(jnp.abs(start))
+    return _Tangents(start, frame, scale, jnp.zeros_like(start), jnp.bool_(False), pieces)
+
+
+def _advance(
+    system: Any,
+    steps: Array,
+    discard: Array,
+    start: Array,
+    interval: Array,
+    at: _Tangents,
+    first: Array,
+    last: Array,
+) -> _Tangents:
+    system, pieces = _underlying(system, start, interval)[0], at.pieces
+    if not _is_cut(system):
+        return lanes.repeat(lambda i, at: _step(system, i, i < discard, at), at, last, first)
+    part = system.sampled(system.dt / pieces)
+
+    def sample(index: Array, at: _Tangents) -> _Tangents:
+        done = index.astype(start.dtype) * pieces
+        return lanes.repeat(lambda i, at: _step(part, done + i, index < discard, at), at, pieces)
+
+    return lanes.repeat(sample, at, last, first)
+
+
+def _step(system: System, index: Array, settling: Array, at: _Tangents) -> _Tangents:
+    def advance(state: Array) -> tuple:
+        sample = system.advance(state, index)
+        return sample.state, sample
+
+    jacobian, sample = jax.jacfwd(advance, has_aux=True)(at.state)
+    # Each component is measured by its own size, or rounding in a large one would swamp a small
+    # one. The sizes are learned while settling. One that is all but zero has that of its inputs.
+    sizes = lanes.larger(jnp.abs(sample.state), 1e-3 * jnp.abs(jacobian) @ jnp.abs(at.state))
+    scale = lax.stop_gradient(jnp.where(settling & (sizes > at.scale), sizes, at.scale))
+    before, after = (jnp.where(each > 0, each, 1)[:, None] for each in (at.scale, scale))
+    frame, growth = _orthonormal(jacobian @ (before * at.frame) * (1 / after))
+    total = jnp.where(settling, 0, at.total + jnp.log(growth))
+    inaccurate = at.inaccurate | (sample.inaccurate is not None and sample.inaccurate)
+    return _Tangents(sample.state, frame, scale, total, inaccurate, at.pieces)
+
+
+def _finish(
+    system: System, steps: Array, discard: Array, start: Array, interval: Array, at: _Tangents
+) -> tuple:
+    exponents, bounded = -jnp.sort(-at.total) / steps, is_bounded(at.state, start)
+    if isinstance(system, Section):  # The flow's exponents, without that along the flow.
+        exponents = jnp.delete(
+            exponents, jnp.argmin(jnp.abs(exponents)), assume_unique_indices=True
+        )
+        bounded &= jnp.isfinite(interval)
+    elif isinstance(system, Flow):
+        exponents /= system.dt
+    return jnp.where(bounded & ~at.inaccurate, exponents, jnp.nan), bounded, at.inaccurate
+
+
+def _add_returns(
+    section: Section, steps: Array, start: Array, carry: tuple, first: Array, last: Array
+) -> tuple:
+    def add(_: Array, carry: tuple) -> tuple:
+        sample = section.advance(carry[0])
+        return sample.state, carry[1] + sample.elapsed / steps
+
+    return lanes.repeat(add, carry, last, first)
+
+
+_SPECTRUM = Staged(_begin, _advance, _finish)
+_RETURN_TIME = Staged(
+    lambda section, steps, start: (start, jnp.zeros((), start.dtype)),
+    _add_returns,
+    lambda section, steps, start, carry: jnp.where(jnp.isfinite(carry[0].sum()), carry[1], jnp.nan),
+)
 
 
 def _orthonormal(matrix: Array) -> tuple[Array, Array]:
@@ -118,21 +210,3 @@ def _pieces(flow: Flow, start: Array) -> Array:
 
     spread = lanes.repeat(add, (start, jnp.zeros((), start.dtype)), 32)[1]
     return jnp.clip(jnp.nan_to_num(jnp.ceil(spread * flow.dt / _SPREAD)), 1, 1000).astype(np.int32)
-
-
-def _of_section(section: Section, steps: Any, discard: Any, start: Array) -> tuple:
-    """The flow's exponents without its zero, times the mean time of a return.
-
-    One return can contract by more than a float resolves, so its own Jacobian will not do.
-    """
-
-    def add(_: Array, carry: tuple) -> tuple:
-        sample = section.advance(carry[0])
-        return sample.state, carry[1] + sample.elapsed
-
-    _, total = lanes.repeat(add, (start, jnp.zeros((), start.dtype)), steps)
-    mean = total / steps
-    flow = section.flow.sampled(jnp.where(mean > 0, mean, section.flow.dt))
-    exponents, bounded, inaccurate = _spectrum(flow, steps, discard, section.lift(start))
-    rest = jnp.delete(exponents, jnp.argmin(jnp.abs(exponents)), assume_unique_indices=True)
-    return rest * mean, bounded & jnp.isfinite(mean), inaccurate

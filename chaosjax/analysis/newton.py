@@ -14,11 +14,15 @@ from jax import Array, lax
 
 from ..core import lanes
 from ..systems.flow import Flow
+from ..systems.sizes import coupled_sizes
 from ..systems.system import System
 
 
 class Settings(NamedTuple):
-    """The settings of Newton's method. Lengths are in units of `scale`, one per component."""
+    """The settings of Newton's method. Lengths are in units of `scale`, one per component.
+
+    Without a `scale`, it follows from the points, the system's `start` and the Jacobians.
+    """
 
     scale: Any
     reach: Any  # The longest step.
@@ -29,12 +33,16 @@ class Settings(NamedTuple):
 
 
 class Solution(NamedTuple):
-    """Points `(p, d)`, the Jacobian and the duration of the step from each, and success."""
+    """Points `(p, d)`, the Jacobian and the duration of the step from each, and success.
+
+    `scale` is what each component's convergence was judged by.
+    """
 
     points: Array
     jacobians: Array
     elapsed: Array
     converged: Array
+    scale: Array
 
 
 def for_map(system: System, settings: Settings, guess: Array) -> Solution:
@@ -44,7 +52,7 @@ def for_map(system: System, settings: Settings, guess: Array) -> Solution:
         sample = system.advance(state)
         return sample.state, jnp.zeros(()) if sample.elapsed is None else sample.elapsed
 
-    return _newton(step, None, settings, guess)
+    return _newton(step, None, settings, guess, system.start)
 
 
 def for_equilibrium(flow: Flow, settings: Settings, guess: Array) -> Solution:
@@ -53,9 +61,13 @@ def for_equilibrium(flow: Flow, settings: Settings, guess: Array) -> Solution:
     def step(state: Array) -> tuple[Array, Array]:
         return state + flow.dt * flow.velocity(0.0, state), flow.dt
 
-    solution = _newton(step, None, settings, guess)
-    rates = solution.jacobians[0] - jnp.eye(guess.shape[1])
-    return solution._replace(jacobians=jax.scipy.linalg.expm(rates, max_squarings=64)[None])
+    solution = _newton(step, None, settings, guess, flow.start)
+    # In balanced units, or the largest entry would decide how often the exponential is squared.
+    sizes = lax.stop_gradient(coupled_sizes(solution.points, flow.start, solution.jacobians))
+    ratios = sizes / sizes[:, None]
+    rates = (solution.jacobians[0] - jnp.eye(guess.shape[1])) * ratios
+    exponential = jax.scipy.linalg.expm(rates, max_squarings=64) / ratios
+    return solution._replace(jacobians=exponential[None])
 
 
 def for_cycle(flow: Flow, settings: Settings, guess: Array) -> Solution:
@@ -65,16 +77,31 @@ def for_cycle(flow: Flow, settings: Settings, guess: Array) -> Solution:
         state = flow.sampled(jnp.abs(point[-1])).advance(point[:-1]).state
         return jnp.append(state, point[-1]), jnp.abs(point[-1])
 
-    def anchor(point: Array) -> Array:
+    def anchor(point: Array, scale: Array) -> Array:
         """The first point may move only across the flow."""
-        return jnp.append(flow.velocity(0.0, point[:-1]) * point[-1] / settings.scale**2, 0)
+        return jnp.append(flow.velocity(0.0, point[:-1]) * point[-1] / scale[:-1], 0)
 
-    timed = settings._replace(scale=jnp.append(settings.scale, guess[0, -1] / 2))
-    points, jacobians, *rest = _newton(step, anchor, timed, guess)
-    return Solution(points[:, :-1], jacobians[:, :-1, :-1], *rest)
+    if settings.scale is not None:
+        settings = settings._replace(scale=jnp.append(settings.scale, guess[0, -1] / 2))
+    start = None if flow.start is None else jnp.append(flow.start, 0)
+    points, jacobians, *rest, scale = _newton(step, anchor, settings, guess, start)
+    return Solution(points[:, :-1], jacobians[:, :-1, :-1], *rest, scale[:-1])
 
 
-def _newton(step: Callable, anchor: Callable | None, settings: Settings, guess: Array) -> Solution:
+def _scales(settings: Settings, guess: Array, start: Any, points: Array, jacobians: Array) -> tuple:
+    """The lengths that limit a step, and those that convergence is judged by."""
+    if settings.scale is not None:
+        return settings.scale, settings.scale
+    seen = jnp.concatenate([guess, points])
+    wide = coupled_sizes(seen, start, jacobians)
+    # Rounding in the others reaches a component that is zero, and so does that in constants.
+    least = jnp.maximum(1e-3 * wide, jnp.where(guess.any(axis=0), 0, 1e-6))
+    return lax.stop_gradient((wide, jnp.maximum(jnp.abs(seen).max(axis=0), least)))
+
+
+def _newton(
+    step: Callable, anchor: Callable | None, settings: Settings, guess: Array, start: Any
+) -> Solution:
     def both(point: Array) -> tuple:
         image, elapsed = step(point)
         return image, (image, elapsed)
@@ -83,31 +110,35 @@ def _newton(step: Callable, anchor: Callable | None, settings: Settings, guess: 
         return lax.map(lambda point: lanes.call(jax.jacfwd(both, has_aux=True), point), points)
 
     def correction(points: Array, jacobians: Array, misses: Array) -> Array:
-        row = None if anchor is None else lax.stop_gradient(anchor(points[0]) * scale)
-        return _closing(jacobians * scale / scale[:, None], misses / scale, row)
+        scale, _ = _scales(settings, guess, start, points, jacobians)
+        row = None if anchor is None else lax.stop_gradient(anchor(points[0], scale))
+        return scale * _closing(jacobians * scale / scale[:, None], misses / scale, row)
 
     def improve(carry: tuple) -> tuple:
         solution, size, count = carry
         jacobians, (images, elapsed) = lax.stop_gradient(linearise(solution.points))
         misses = images - jnp.roll(solution.points, -1, axis=0)
         change = jnp.where(misses.any(), correction(solution.points, jacobians, misses), 0)
-        length = jnp.maximum(jnp.abs(change).max(), jnp.abs(misses / scale).max() / 1e3)
-        moved = solution.points + scale * change * jnp.minimum(1, reach / length)
+        scale, fine = _scales(settings, guess, start, solution.points, jacobians)
+        lengths = jnp.maximum(jnp.abs(change), jnp.abs(misses) / 1e3)
+        moved = solution.points + change * jnp.minimum(1, settings.reach / (lengths / scale).max())
+        length = (lengths / fine).max()
         # A lane that has failed goes back to its guess, which costs little to integrate.
         sound = jnp.all(jnp.abs(moved - guess) / scale < settings.leash)
         moved, length = jnp.where(sound, moved, guess), jnp.where(sound, length, jnp.nan)
         # It ends one step after a small one, so that its Jacobians are those of the orbit.
         done = (size <= settings.tolerance) & (length <= settings.tolerance)
-        new = Solution(moved, jacobians, elapsed, done), length
+        new = Solution(moved, jacobians, elapsed, done, fine), length
         old = solution, size
         return *jax.tree.map(lambda a, b: jnp.where(is_open(carry), a, b), new, old), count + 1
 
     def is_open(carry: tuple) -> Array:
         return ~carry[0].converged & ~jnp.isnan(carry[1]) & (carry[2] < settings.steps)
 
-    guess, scale, reach = lax.stop_gradient((guess, settings.scale, settings.reach))
+    guess, start = lax.stop_gradient((guess, start))
     count, size = guess.shape
-    blank = Solution(guess, jnp.zeros((count, size, size)), jnp.zeros(count), jnp.bool_(False))
+    zeros = jnp.zeros((count, size, size)), jnp.zeros(count)
+    blank = Solution(guess, *zeros, jnp.bool_(False), jnp.ones(size))
     init = blank, jnp.full((), jnp.inf), 0
     solution, _, _ = lax.while_loop(lambda carry: lanes.any_lane(is_open(carry)), improve, init)
     if not settings.differentiable:
@@ -116,9 +147,9 @@ def _newton(step: Callable, anchor: Callable | None, settings: Settings, guess: 
     # One more step has the value zero, and the derivative of the implicit function theorem.
     images = lax.map(lambda point: step(point)[0], solution.points)
     change = correction(solution.points, solution.jacobians, images - lax.stop_gradient(images))
-    points = solution.points + scale * jnp.where(jnp.isfinite(change), change, 0)
+    points = solution.points + jnp.where(jnp.isfinite(change), change, 0)
     jacobians, (_, elapsed) = linearise(points)
-    return Solution(points, jacobians, elapsed, solution.converged)
+    return solution._replace(points=points, jacobians=jacobians, elapsed=elapsed)
 
 
 def _closing(jacobians: Array, misses: Array, anchor: Array | None) -> Array:

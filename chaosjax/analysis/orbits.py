@@ -17,8 +17,8 @@ from ..core.checks import (
     as_positive,
     as_state,
     as_states,
-    require_memory,
 )
+from ..core.memory import require_memory
 from ..core.precision import in_float64
 from ..systems.flow import Flow
 from ..systems.network import Network
@@ -51,6 +51,7 @@ def fixed_point(system: System, guess: ArrayLike) -> Orbit:
     if _is_synchronous(system, guess):
         return _synchronous(system, np.reshape(guess, (1, -1)), 1)
     guess = as_state("guess", guess, system.dimension)
+    system = system.stamped(len(guess))
     solve = newton.for_equilibrium if is_autonomous(system, guess) else newton.for_map
     return _refined(system, solve, guess[None])
 
@@ -76,6 +77,7 @@ def periodic_orbit(system: System, guess: ArrayLike, period: ArrayLike = None) -
     if _is_synchronous(system, guess):
         return _synchronous(system, guess, period)
     points, single = as_states("guess", guess, system.dimension)
+    system = system.stamped(points.shape[1])
     if single and period is None:
         raise ChaosError("`period` is needed with a single state as the guess.")
 
@@ -112,7 +114,7 @@ def _synchronous(network: Any, guess: Any, period: Any) -> Orbit:
 
 def is_autonomous(system: System, state: Numbers) -> bool:
     """Whether the system is a flow that does not read the time, whose orbits are curves."""
-    return isinstance(system, Flow) and not system.is_driven(state)
+    return isinstance(system, Flow) and not system.is_driven(len(state))
 
 
 def along(system: System, state: Array, count: int) -> Array:
@@ -125,7 +127,7 @@ def _refined(system: System, solve: Any, guess: Numbers) -> Orbit:
     require_memory("The Jacobian", size, "pass the goal as a plain array")
     states = guess[:, :-1] if solve is newton.for_cycle else guess
     system.require_time_invariance(states[0])
-    orbit = batch.run(_solved, system.precise(), solve, guess, states, not batch.is_eager())
+    orbit, scale = batch.run(_solved, system.precise(), solve, guess, not batch.is_eager())
     if not batch.is_eager():
         return orbit
     if not orbit.converged:
@@ -133,8 +135,8 @@ def _refined(system: System, solve: Any, guess: Numbers) -> Orbit:
             f"Newton's method did not converge from the guess {np.squeeze(states[0])}. Try a "
             "guess closer to the orbit, or search with cx.periodic_orbits."
         )
-    orbit = tidied(orbit, np.abs(states).max())
-    if not is_prime(orbit.points[None], np.asarray(_scale(orbit.points)))[0]:
+    orbit = tidied(orbit, np.asarray(scale))
+    if not is_prime(orbit.points[None], np.asarray(scale))[0]:
         raise ChaosError(
             f"From this guess Newton's method reaches an orbit of a shorter period, through "
             f"{orbit.points[0]}. Try another guess, or search with cx.periodic_orbits."
@@ -142,18 +144,10 @@ def _refined(system: System, solve: Any, guess: Numbers) -> Orbit:
     return orbit
 
 
-def _scale(states: Numbers) -> Array:
-    """A size for each component, in its own units where it has one."""
-    sizes = jnp.abs(states).max(axis=0)
-    return jnp.where(sizes.any(), jnp.maximum(sizes, 1e-6 * sizes.max()), 1.0)
-
-
-def _solved(system: System, solve: Any, guess: Array, states: Array, differentiable: bool) -> Orbit:
-    scale = jnp.broadcast_to(_scale(states).max(), states.shape[1:])
+def _solved(system: System, solve: Any, guess: Array, differentiable: bool) -> tuple[Orbit, Array]:
     reach = 0.25 if len(guess) > 1 else jnp.inf
-    return described(
-        system, solve, solve(system, Settings(scale, reach, differentiable=differentiable), guess)
-    )
+    solution = solve(system, Settings(None, reach, differentiable=differentiable), guess)
+    return described(system, solve, solution), solution.scale
 
 
 def described(system: Any, solve: Any, solution: Solution) -> Orbit:

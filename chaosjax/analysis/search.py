@@ -10,18 +10,14 @@ from jax import Array
 from scipy.spatial import KDTree
 
 from ..core import batch
-from ..core.checks import (
-    ArrayLike,
-    as_count,
-    as_key,
-    as_levels,
-    as_positive,
-    as_rng,
-    require_memory,
-)
+from ..core.checks import ArrayLike, as_count, as_key, as_levels, as_positive, as_rng
+from ..core.memory import require_memory
 from ..core.precision import in_float64
+from ..core.rounding import magnitude
 from ..rollout.free import as_starts, sample_attractor
+from ..systems.flow import Flow
 from ..systems.orbit import Cycle, Orbit
+from ..systems.section import Section
 from ..systems.system import System, as_system
 from . import newton
 from .newton import Settings
@@ -65,6 +61,7 @@ def periodic_orbits(
     """
     system = as_system(system)
     (start,), _ = as_starts(system, None)
+    system = system.stamped(len(start))
     cycles = is_autonomous(system, start)
     period = float(as_positive("period", period)) if cycles else as_count("period", period, 1, 200)
     usual = 512 if system.continuous else 4096
@@ -77,10 +74,7 @@ def periodic_orbits(
     key = as_key(key)
     rng = as_rng(key)
     cloud = np.asarray(sample_attractor(system, 4 * count, key))
-    size = np.abs(cloud).max() or 1.0
-    # An attractor that is flat in some direction, or a single point, still needs a scale there.
-    scale = np.maximum(np.ptp(cloud, axis=0), 1e-3 * np.abs(cloud).max(axis=0))
-    scale = np.where(scale > 1e-7 * size, scale, size)
+    scale = _scale(system, cloud)
     solve, make = (newton.for_cycle, _cycle_guesses) if cycles else (newton.for_map, _map_guesses)
     plant = system.adaptive() if cycles else system  # type: ignore[attr-defined]
 
@@ -108,6 +102,25 @@ def periodic_orbits(
         found = [o for o in found if tree.query(o.points / within, p=np.inf)[0].max() <= 1]
     found = [_from_least(orbit) for orbit in found]
     return sorted(found, key=lambda o: (np.round(o.duration or 0, 7), *o.points[0]))
+
+
+def _scale(system: System, cloud: np.ndarray) -> np.ndarray:
+    """The attractor's extent in each component. Where it is flat, it still needs a length."""
+    sizes = np.abs(np.vstack([cloud, system.start])).max(axis=0)
+    scale = np.maximum(np.ptp(cloud, axis=0), 1e-3 * sizes)
+    if scale.min() < 1e-7 * scale.max():  # Small units, or only what rounding has left of a zero.
+        inputs = batch.over_batch(_inputs, (system,), (cloud[: batch.FEW],), batch.FEW, len(scale))
+        scale = np.maximum(scale, 1e-3 * inputs.max(axis=0))
+    return np.where(scale > 1e-100, scale, scale.max() or 1.0)
+
+
+def _inputs(system: System, state: Array) -> Array:
+    """The size of the terms that make up each component's next value."""
+    if isinstance(system, Section):
+        return system.project(_inputs(system.flow, system.lift(state)))
+    if isinstance(system, Flow):
+        return system.dt * magnitude(system.velocity, 0 * system.dt, state)
+    return magnitude(lambda s: system.advance(s).state, state)
 
 
 def _settings(scale: np.ndarray, tolerance: float, steps: int) -> Settings:

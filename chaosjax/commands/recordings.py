@@ -65,7 +65,11 @@ def inspect(
     longest = max(measured, key=len)[:, 0]
     shown = 30 * sum(map(len, measured)) // sum(map(len, heights or measured)) + 120
     left.plot(longest[:shown], color=plot.style.BLUE, linewidth=1)
-    left.set(xlabel="sample", ylabel=_label(measured), title="The beginning of the signal")
+    left.set(
+        xlabel="sample",
+        ylabel=plot.style.verbatim(_label(measured)),
+        title="The beginning of the signal",
+    )
     plot.return_map(states, orbits, ax=right).set_title(
         "Return map" + " of the peaks" * bool(heights)
     )
@@ -177,12 +181,12 @@ def _states(series: list) -> list:
 
 def _label(measured: Recording) -> str:
     name = measured.names[0]
-    return f"column {name}" if name.isdigit() else name.replace("$", r"\$")
+    return f"column {name}" if name.isdigit() else name
 
 
 def _described(orbit: RecordedOrbit, size: int) -> str:
     pairs = zip(orbit.points[:, :size], orbit.uncertainty[:, :size], strict=True)
-    points = " → ".join(", ".join(map("{:.5g} ± {:.1g}".format, *pair)) for pair in pairs)
+    points = " -> ".join(", ".join(map("{:.5g} ± {:.1g}".format, *pair)) for pair in pairs)
     largest = np.real_if_close(np.asarray(orbit.multipliers)[0]).item()
     error = orbit.multiplier_uncertainty[0]
     return f"period {orbit.period}: {points}; largest multiplier {largest:.3g} ± {error:.1g}"

@@ -92,10 +92,11 @@ def _as_cost(name: str, cost: Any, units: np.ndarray) -> np.ndarray:
             f"but has shape {cost.shape}."
         )
     cost = (cost + cost.T) / 2 if cost.ndim == 2 else cost * np.eye(size)
-    cost = cost * np.outer(units, units)
-    if np.linalg.eigvalsh(cost).min() <= 0:
-        raise ChaosError(f"`{name}` must be positive definite.")
-    return cost
+    try:
+        np.linalg.cholesky(cost)
+    except np.linalg.LinAlgError:
+        raise ChaosError(f"`{name}` must be positive definite.") from None
+    return cost * np.outer(units, units)
 
 
 def _quickest(model: Linearised) -> Linear:

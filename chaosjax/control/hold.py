@@ -56,6 +56,7 @@ class Hold(Wrapper):
             require_kick(inner.actuator, "A hold with a `radius`")
             radius = as_level("radius", radius)
             per_component("radius", radius, as_orbit(inner.goal).dimension)
+            inner.actuator.limits(inner.goal.dimension)  # It kicks the components that it sees.
             self.law = Snap(radius)
 
     def init(self, observation: Array) -> Any:

@@ -104,17 +104,21 @@ def _fitted(teacher: Controller, states: np.ndarray, regressor: Regressor, key: 
         return u
 
     model = regressor.fit(functools.partial(labels, teacher), states, key)
-    landings, limits = None, teacher.actuator.limits(states.shape[1])
+    landings, actuator, seen = None, teacher.actuator, states.shape[1]
     if isinstance(model, Perceptron) and isinstance(teacher, NoControl):
         # Nothing has shown it how large a control is.
+        limits = np.broadcast_to(
+            np.inf if actuator.bound is None else actuator.bound, model.unit.shape
+        )
         model = dataclasses.replace(model, unit=np.where(np.isfinite(limits), limits, 1.0))
-    elif isinstance(teacher.actuator, Kick):
+    elif isinstance(actuator, Kick) and max(actuator.components or [0]) < seen:
         # The box is set by the outermost states, and by where the teacher sends them.
         edges = states[
             np.union1d(np.argsort(states, axis=0)[:_EDGE], np.argsort(-states, axis=0)[:_EDGE])
         ]
-        landed = teacher.actuator.select(edges) + labels(teacher, edges)
-        landings = landed.min(axis=0), landed.max(axis=0)
+        kicked, kicks = actuator.select(edges), labels(teacher, edges)
+        if kicked.shape == kicks.shape:  # Otherwise it sees a measurement, and not what it kicks.
+            landings = (kicked + kicks).min(axis=0), (kicked + kicks).max(axis=0)
     student = functools.partial(Learned, teacher.goal, teacher.actuator, model, landings)
     probes = _midpoints(states)
     differences = labels(student(np.zeros(())), probes) - labels(teacher, probes)

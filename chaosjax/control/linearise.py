@@ -15,6 +15,7 @@ from ..core import batch
 from ..core.checks import ChaosError, as_count
 from ..systems.actuators import Actuator, as_actuator
 from ..systems.orbit import Orbit, as_orbit, require_orbit
+from ..systems.sizes import coupled_sizes, rough_sizes
 from ..systems.system import System, advance_batch, as_system
 from .laws import Linear
 
@@ -111,14 +112,14 @@ def linearise(system: System, goal: Any, actuator: Actuator | None) -> Linearise
     """The linear model at the exact orbit that `goal` stands for."""
     system = as_system(system)
     goal = as_orbit(goal, system.dimension)
-    actuator = as_actuator(actuator, goal.dimension)
+    system, actuator = system.stamped(goal.dimension), as_actuator(actuator, goal.dimension)
     as_count("period × dimension, for linear feedback", np.size(goal.points), most=MOST_STATES)
     goal = exact(system, goal)
     a, b = map(np.asarray, batch.run(_jacobians, system.precise(), actuator, goal.points))
     if not (np.isfinite(a).all() and np.isfinite(b).all()):
         raise ChaosError("The system has no finite derivative at the goal.")
 
-    size, whole = np.abs(goal.points).max(axis=0), system.size_near(goal.points)
+    size, whole = np.abs(goal.points).max(axis=0), coupled_sizes(goal.points, system.start, a)
     size = np.where(size > 1e-9 * whole, size, whole)
     effect = np.abs(b / size[:, None]).max(axis=(0, 1))
     limits = actuator.limits(goal.dimension)
@@ -132,13 +133,14 @@ def linearise(system: System, goal: Any, actuator: Actuator | None) -> Linearise
 
 def exact(system: System, goal: Orbit) -> Orbit:
     """The goal, refined if its points were rounded."""
-    points = np.asarray(goal.points)
+    points, system = np.asarray(goal.points), system.stamped(goal.dimension)
     system.require_time_invariance(points[0])
     if goal.multipliers is not None:
-        misses = np.abs(advance_batch(system, points).state - np.roll(points, -1, axis=0))
-        if misses.max() <= (1e-6 if system.continuous else 1e-12) * system.size_near(points):
+        sample = advance_batch(system, points)
+        allowed = 1e-6 * sample.size if system.continuous else 1e-12 * np.abs(points).max(axis=0)
+        if np.all(np.abs(sample.state - np.roll(points, -1, axis=0)) <= allowed):
             return goal
-    require_orbit(system, goal, 0.05 * system.size_near(points))
+    require_orbit(system, goal, 0.05 * rough_sizes(points, system.start))
     return fixed_point(system, points[0]) if goal.period == 1 else periodic_orbit(system, points)
 
 

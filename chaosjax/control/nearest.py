@@ -7,9 +7,10 @@ import numpy as np
 from jax import Array, lax
 
 from ..core import lanes
-from ..core.checks import Numbers, as_count, refuse_kicks, require_type
+from ..core.checks import Numbers, as_count, require_type
 from ..rollout.controller import Controller, Wrapper, as_controller, live
 from ..systems.actuators import Actuator, Kick, as_actuator
+from ..systems.delays import refuse_kicks
 from ..systems.orbit import Orbit
 from ..targets.target_set import TargetSet
 from .hold import Hold, inside_hold, require_kick

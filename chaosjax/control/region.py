@@ -87,7 +87,9 @@ def _tested(
     if not radius:
         return None
     law = model.law(gains, costs / (_MARGIN * radius) ** 2, saturates)
-    return law if law.widths.max() > 1e-10 * np.abs(model.goal.points).max() else None
+    # A region that is lost in the rounding of the goal's components is none.
+    sizes = np.abs(model.goal.points).max(axis=0)
+    return law if np.any((law.widths > 1e-10 * sizes)[(sizes > 0) | ~sizes.any()]) else None
 
 
 def _shrinks(system: System, goal: Orbit, actuator: Actuator, law: Linear, state: Array) -> Array:

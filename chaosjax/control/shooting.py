@@ -80,4 +80,4 @@ def Shooting(
     model = linearise(system, goal, actuator)
     controls = spanning(model.actuator, model.goal.dimension, tries, "Shooting")
     law = widest(model)
-    return Hold(Shots(model.goal, model.actuator, system, law, controls, horizon), law=law)
+    return Hold(Shots(model.goal, model.actuator, model.system, law, controls, horizon), law=law)

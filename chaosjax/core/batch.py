@@ -6,9 +6,7 @@ batch size compiles nothing, and that no result depends on the number of threads
 """
 
 import functools
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -18,7 +16,10 @@ from jax import lax
 from jax.extend.core import get_opaque_trace_state
 
 from . import devices
-from .compiled import jitted, looped, partition, result_shapes
+from .calls import Calls
+from .compiled import jitted, result_shapes
+from .stages import Pace, Staged
+from .stamps import partition
 
 # Lanes in a CPU chunk: for a handful of items, for costly items, and for cheap ones.
 FEW, COSTLY, CHEAP = 16, 256, 1024
@@ -26,8 +27,8 @@ FEW, COSTLY, CHEAP = 16, 256, 1024
 # Numbers in the items of a chunk, so that wide states get fewer lanes.
 _CPU_NUMBERS = 2**15
 _GPU_NUMBERS = 2**22
-# The most chunks in one call, and the most bytes in their items and results.
-_CALL_CHUNKS, _CALL_BYTES = 32, 2**20
+# The most chunks in one call.
+_CALL_CHUNKS = 32
 
 with jax.core.eval_context():
     _UNTRANSFORMED = get_opaque_trace_state()
@@ -56,64 +57,87 @@ def over_batch(
 ) -> Any:
     """`function(*shared, *item)` for every item: NumPy arrays if eager, else tracers.
 
-    `items` are arrays with the batch first. `lanes` is the preferred width of a chunk, and `size`
-    the count of numbers that one lane works on. A handful of items gets a narrow chunk, unless the
-    width is `fixed`, which saves compiling that too.
+    `items` are pytrees of arrays with the batch first. `lanes` is the preferred width of a chunk,
+    and `size` the count of numbers that one lane works on. A handful of items gets a narrow chunk,
+    unless the width is `fixed`, which saves compiling that too.
     """
     arrays, static = partition(shared)
-    count, chunk = len(items[0]), jitted(function, static, True, False)
-    narrow = count <= FEW < lanes and not fixed
-    width = _width(count, FEW if narrow else lanes, size)
+    chunk, (width, most) = jitted(function, static, True, False), _chunks(items, lanes, size, fixed)
     if not is_eager():
         return _in_trace(functools.partial(chunk, arrays), items, width)
-    return _in_calls(chunk, arrays, items, width, 1 if narrow else _CALL_CHUNKS)
+    example = _like(items, width)
+    shapes = result_shapes(chunk, arrays, example)
+    calls = Calls(chunk, items, width, most, (example, shapes))
+    shared = calls.placed(arrays)
+    return calls.gather(lambda block: calls.compiled((shared, calls.filled), block), shapes)
 
 
-def _in_calls(chunk: Any, arrays: list, items: tuple, width: int, most: int) -> Any:
-    """Calls with `room` for up to `most` chunks on each device, of which `filled` are run."""
-    count, items = len(items[0]), tuple(map(np.asarray, items))
-    example = tuple(jax.ShapeDtypeStruct((width, *item.shape[1:]), item.dtype) for item in items)
-    x64 = jax.config.read("jax_enable_x64")
-    shapes, structure = result_shapes(chunk, tuple(map(jax.typeof, arrays)), example, x64)
-    weight = sum(leaf.size * leaf.dtype.itemsize for leaf in (*example, *shapes))
-    room = min(max(_CALL_BYTES // weight, 1), most)
+def run_staged(loop: Staged, total: Any, *shared: Any) -> Any:
+    """As `run`, for a loop of `total` steps that Ctrl-C can stop."""
+    if not is_eager():
+        return run(loop.whole, total, *shared)
+    arrays, static = partition((np.int32(0), np.int32(0), *shared))
+    shapes = result_shapes(jitted(_begun(loop), static, False, False), arrays, ())
+    compiled, arrays = jitted(loop.stage, static, False, True), jax.device_put(arrays[2:])
+    return Pace(int(total)).run(
+        lambda first, last, carry: compiled([first, last, *arrays], (carry,)), _blank(shapes)
+    )
 
-    # Each device gets chunks of the same width, so no result depends on how many there are.
-    spread = jax.device_count() if count > width else 1
-    threads = cores() if devices.on_cpu() and spread == 1 else 1
-    filled = min(room, -(-count // (width * spread * 4 * threads)))
-    compiled, stride = looped(chunk, width, spread > 1), spread * filled * width
-    shared = arrays, np.int32(filled)
-    shared = devices.placed(shared, split=False) if spread > 1 else jax.device_put(shared)
 
-    def block(first: int) -> tuple:
-        if spread == 1 and first + room * width <= count:
-            return tuple(item[first : first + room * width] for item in items)
-        rows = np.add.outer(np.arange(spread) * filled * width, np.arange(room * width)).ravel()
-        parts = tuple(item.take(first + rows, 0, mode="clip") for item in items)
-        return devices.placed(parts, split=True) if spread > 1 else parts
+def over_batch_staged(
+    loop: Staged, total: Any, shared: tuple, items: tuple, lanes: int, size: int
+) -> Any:
+    """As `over_batch`, for a loop of `total` steps that Ctrl-C can stop."""
+    if not is_eager():
+        return over_batch(loop.whole, (total, *shared), items, lanes, size)
+    arrays, static = partition((np.int32(0), np.int32(0), *shared))
+    chunk, (width, most) = jitted(loop.stage, static, True, False), _chunks(items, lanes, size)
+    example = _like(items, width)
+    carried = result_shapes(jitted(_begun(loop), static, True, False), arrays, example)
+    _, shapes = result_shapes(chunk, arrays, (*example, carried))
+    calls, pace = Calls(chunk, items, width, most, (example, carried, shapes)), Pace(int(total))
+    constant = calls.placed(arrays[2:])
+    blank = calls.placed(_blank(_like(carried, calls.rows)), split=True)
 
-    results = [_aligned((count, *shape.shape[1:]), shape.dtype) for shape in shapes]
+    def finished(block: tuple) -> Any:
+        def stage(first: Any, last: Any, carry: Any) -> tuple:
+            return calls.compiled(([first, last, *constant], calls.filled), (*block, carry))
 
-    def work(first: int) -> None:
-        with jax.enable_x64(x64):  # JAX's contexts do not reach other threads.
-            parts = jax.tree.leaves(compiled(shared, block(first)))
-        for result, part in zip(results, devices.gathered(parts, spread), strict=True):
-            done = part[:, : filled * width].reshape(stride, *result.shape[1:])
-            result[first : first + stride] = done[: min(stride, count - first)]
+        return pace.run(stage, blank)
 
-    if count <= stride:
-        work(0)
-    else:
-        compiled = compiled.lower(shared, block(0)).compile()  # Once, and not in every thread.
-        with ThreadPoolExecutor(threads) as pool:
-            list(pool.map(work, range(0, count, stride)))
-    return jax.tree.unflatten(structure, results)
+    return calls.gather(finished, shapes, pace.stopped.set)
+
+
+@functools.cache
+def _begun(loop: Staged) -> Callable:
+    return lambda first, last, *arguments: loop.begin(*arguments)
+
+
+def _blank(shapes: Any) -> Any:
+    def zeros(like: Any) -> Any:
+        is_key = jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key)
+        return (jnp if is_key else np).zeros(like.shape, like.dtype)
+
+    return jax.device_put(jax.tree.map(zeros, shapes))
+
+
+def _like(tree: Any, count: int) -> Any:
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct((count, *x.shape[1:]), x.dtype), tree)
+
+
+def _count(items: tuple) -> int:
+    return len(jax.tree.leaves(items)[0])
+
+
+def _chunks(items: tuple, lanes: int, size: int, fixed: bool = False) -> tuple[int, int]:
+    """The width of a chunk, and the most chunks in a call."""
+    narrow = _count(items) <= FEW < lanes and not fixed
+    return _width(_count(items), FEW if narrow else lanes, size), 1 if narrow else _CALL_CHUNKS
 
 
 def _in_trace(batched: Callable, items: tuple, width: int) -> Any:
     """One chunk after another, inside the user's trace, where no pool can run."""
-    count = len(items[0])
+    count = _count(items)
     if count <= 2 * width or not devices.on_cpu():
         return batched(items)
 
@@ -121,13 +145,8 @@ def _in_trace(batched: Callable, items: tuple, width: int) -> Any:
         padded = jnp.pad(item, [(0, -count % width)] + [(0, 0)] * (item.ndim - 1), "edge")
         return padded.reshape(-1, width, *item.shape[1:])
 
-    results = lax.map(batched, tuple(map(chunks, items)))
+    results = lax.map(batched, jax.tree.map(chunks, items))
     return jax.tree.map(lambda leaf: leaf.reshape(-1, *leaf.shape[2:])[:count], results)
-
-
-def cores() -> int:
-    """How many CPU cores this process may use."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _width(count: int, lanes: int, size: int) -> int:
@@ -136,9 +155,3 @@ def _width(count: int, lanes: int, size: int) -> int:
     else:
         width, room = 1 << max(count - 1, 1023).bit_length(), _GPU_NUMBERS
     return min(width, 1 << max((room // size).bit_length() - 1, 0))
-
-
-def _aligned(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
-    """An empty array on a 64-byte boundary, which JAX can then adopt without a copy."""
-    raw = np.empty(np.prod(shape) * dtype.itemsize + 64, np.uint8)
-    return raw[-raw.ctypes.data % 64 :][: raw.size - 64].view(dtype).reshape(shape)

@@ -13,7 +13,6 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import psutil
 
 # What users may pass for numbers: a number, a list, or a NumPy or JAX array.
 ArrayLike = Any
@@ -23,23 +22,6 @@ Numbers = Any
 
 class ChaosError(ValueError):
     """Bad input, or a job that cannot be done. The message says what to change."""
-
-
-class Delayed(np.ndarray):
-    """Marks states in delay coordinates, which no actuator can move one by one."""
-
-
-def refuse_kicks(delayed: bool) -> None:
-    if delayed:
-        raise ChaosError(
-            "These are delayed coordinates, which cannot be kicked one by one. Record while a knob "
-            "is jiggled, and use cx.fit_model with a cx.Knob."
-        )
-
-
-def is_delayed(series: Any) -> bool:
-    parts = series if isinstance(series, list | tuple) else [series]
-    return any(isinstance(part, Delayed) and part.shape[1:] > (1,) for part in parts)
 
 
 def brief(value: Any) -> str:
@@ -62,14 +44,17 @@ def identity_hash(module: Any) -> int:
     return id(module)
 
 
-def as_numbers(name: str, value: Any, *, finite: bool = True) -> Numbers:
-    """A float array without NaN and, unless `finite` is off, without infinities."""
+def as_numbers(name: str, value: Any, *, finite: bool = True, copy: bool = True) -> Numbers:
+    """A float array without NaN and, unless `finite` is off, without infinities.
+
+    It is a copy, which the user cannot change later, unless that is turned off for bulk data.
+    """
     if isinstance(value, jax.core.Tracer):
         return jnp.asarray(value, float)
     try:
         if value is None or np.asarray(value).dtype.kind == "c":
             raise TypeError
-        array = np.asarray(value, float)
+        array = np.array(value, float, copy=copy or None)
     except jax.errors.TracerArrayConversionError:
         return jnp.asarray(value, float)
     except (TypeError, ValueError):
@@ -91,7 +76,7 @@ def _spelled(value: float) -> str:
 
 def as_states(name: str, value: Any, dimension: int | None) -> tuple[Numbers, bool]:
     """States of shape `(n, d)`, and whether the user gave a single one, `(d,)`."""
-    array = as_numbers(name, value)
+    array = as_numbers(name, value, copy=False)
     shape = array.shape
     single = array.ndim == 0 or (array.ndim == 1 and (dimension != 1 or array.size == 1))
     if array.ndim < 2:
@@ -236,13 +221,3 @@ def require_type(name: str, value: Any, kind: Any, example: str) -> None:
 def require_choice(name: str, value: Any, choices: Any, wording: str) -> None:
     if not (isinstance(value, Hashable) and value in choices):
         raise ChaosError(f"`{name}` must be {wording}, but is {value!r:.60}.")
-
-
-def require_memory(what: str, size: float, remedy: str) -> None:
-    """Refuse, before allocating, `size` bytes that exceed half of the machine's memory."""
-    limit = psutil.virtual_memory().total / 2
-    if size > limit:
-        raise ChaosError(
-            f"{what} needs {size / 1e9:,.1f} GB, and the limit is half of this machine's "
-            f"memory, {limit / 1e9:,.1f} GB: {remedy}."
-        )

@@ -14,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .any_lane import any_lane
 from .devices import on_cpu
 from .scalarize import CARRIED, on_scalars, pack, unpack
 
@@ -29,14 +30,14 @@ def call(function: Callable[..., T], *arguments: Any) -> T:
     return pack(unpacked(*map(unpack, arguments)), shapes)
 
 
-def repeat(body: Callable[[Array, T], T], init: T, count: Any) -> T:
-    """Apply `body(index, carry)` `count` times. Reverse mode needs a count that is not traced."""
+def repeat(body: Callable[[Array, T], T], init: T, count: Any, first: Any = 0) -> T:
+    """Apply `body(index, carry)` from `first` up to `count`. Reverse mode needs them not traced."""
     step, _ = on_scalars(body, _INDEX, init)
 
     def looped(index: Array, carry: list[Any]) -> list[Any]:
         return step([[index.astype(np.int32)]], carry)
 
-    return pack(lax.fori_loop(0, count, looped, unpack(init)), init)
+    return pack(lax.fori_loop(first, count, looped, unpack(init)), init)
 
 
 def scan(
@@ -83,17 +84,6 @@ def if_any(needed: Array, function: Callable[[], T]) -> T:
     compute, shapes = on_scalars(function)
     zeros = jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
     return pack(lax.cond(any_lane(needed), compute, lambda: unpack(zeros)), shapes)
-
-
-@jax.custom_batching.custom_vmap
-def any_lane(flag: Array) -> Array:
-    """Whether the flag is up in any lane. A branch on it stays a branch under `vmap`."""
-    return flag
-
-
-@any_lane.def_vmap
-def _(size: int, batched: list[bool], flags: Array) -> tuple[Array, bool]:
-    return any_lane(jnp.any(flags)), False
 
 
 def stored(array: Array) -> Array:

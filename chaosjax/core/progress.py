@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 
 @contextlib.contextmanager
 def progress_bar(total: int, title: str, shown: bool = True) -> Iterator[Callable[..., None]]:
-    """Gives `advance(note, count=1)`."""
+    """Gives `advance(note, count=1)`. A note is shown as it is, and never read as markup."""
     from rich.console import Console
-    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
-    columns = title, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), "{task.description}"
-    console = Console(stderr=True, force_jupyter=False)
+    note = TextColumn("{task.description}", markup=False)
+    columns = title, BarColumn(), MofNCompleteColumn(), TimeElapsedColumn(), note
+    console = Console(stderr=True, force_jupyter=False, emoji=False)
     with Progress(*columns, console=console, disable=not shown, redirect_stdout=False) as bar:
         task = bar.add_task("", total=total)
         yield lambda note, count=1: bar.update(task, advance=count, description=note)

@@ -6,12 +6,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from .any_lane import any_lane
+
 
 def remainder(x: Any, y: Any) -> Array:
-    """`lax.rem`, exactly so for quotients up to 2^26 in float64 and 2^11 in float32.
+    """`lax.rem`, exactly. The C library is called only for a quotient that needs it."""
+    large = jnp.abs(x) > 2.0 ** (np.finfo(x.dtype).nmant // 2) * jnp.abs(y)
+    return lax.cond(any_lane(jnp.any(large)), lax.rem, _for_small_quotients, x, y)
 
-    Beyond that it can be off by the spacing of the floats around x, unless y is a power of two.
-    """
+
+def _for_small_quotients(x: Array, y: Array) -> Array:
+    """Exact for quotients up to 2^26 in float64, and 2^11 in float32."""
     size, period = jnp.abs(x), jnp.abs(y)
     times = jnp.floor(size / period)
     # Each half of the period's digits gives an exact product (Cody and Waite, 1980).

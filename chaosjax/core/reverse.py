@@ -10,19 +10,6 @@ from jax import Array
 from jax.flatten_util import ravel_pytree
 
 
-def hoisted(function: Callable[..., Array], *examples: Array) -> Callable[..., Array]:
-    """The function as a pytree of what it closes over, which a custom derivative must be given."""
-    closed = jax.make_jaxpr(lambda *xs: function(*xs))(*examples)
-
-    def evaluate(constants: list, *arguments: Any) -> Array:
-        given = (
-            jnp.asarray(x, aval.dtype) for x, aval in zip(arguments, closed.in_avals, strict=False)
-        )
-        return jax.core.eval_jaxpr(closed.jaxpr, constants, *given)[0]
-
-    return jax.tree_util.Partial(evaluate, list(closed.consts))
-
-
 def by_jacobian(function: Callable, differentiated: Callable | None = None) -> Callable:
     """The same function, with derivatives of every order and mode from its forward Jacobian.
 

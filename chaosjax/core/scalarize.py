@@ -4,8 +4,8 @@ Under `vmap` a state `(d,)` becomes a block `(n, d)`, whose short last axis defe
 and coalescing on a GPU. As d scalars it becomes d contiguous vectors. This module evaluates a
 jaxpr again on such scalars, so that code written on arrays runs as if written out by hand.
 
-A split array is a NumPy object array of JAX scalars. A primitive with no rule here gets whole
-arrays again: the result is the same, only slower.
+A split array is a NumPy object array of JAX scalars. A primitive or a parameter with no rule here
+gets whole arrays again: the result is the same, only slower.
 """
 
 import functools
@@ -17,8 +17,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.extend.core import JaxprEqn, Literal
+from jax.extend.core import JaxprEqn
 
+from . import jaxprs
+from .devices import on_cpu
+from .jaxprs import Program, typed
 from .remainder import remainder
 
 # The largest array that is carried as scalars, and the largest that is split on the way.
@@ -47,6 +50,34 @@ _MOVES = {
     "dynamic_update_slice": slice(2),
     "scatter": slice(0, 3, 2),
 }
+_INDEXING = "dimension_numbers indices_are_sorted unique_indices mode"
+# The parameters that each rule knows of. An equation that sets any other is left to JAX.
+_PARAMETERS = {
+    name: frozenset(parameters.split())
+    for names, parameters in {
+        " ".join(_ELEMENTWISE): "accuracy new_dtype out_dtype rounding_method weak_type y",
+        " ".join(_REDUCTIONS): "axes",
+        "broadcast_in_dim": "shape broadcast_dimensions",
+        "concatenate": "dimension",
+        "dot_general": "dimension_numbers precision preferred_element_type",
+        "dynamic_slice dynamic_update_slice": "slice_sizes",
+        "gather": f"{_INDEXING} slice_sizes fill_value",
+        "iota": "dtype shape dimension",
+        "pad": "padding_config",
+        "reshape": "new_sizes",
+        "rev squeeze": "dimensions",
+        "scatter": f"{_INDEXING} update_consts",
+        "scatter-add": f"{_INDEXING} update_consts update_jaxpr",
+        "slice": "start_indices limit_indices strides",
+        "split stack unstack": "sizes axis",
+        "tile": "reps",
+        "transpose": "permutation",
+    }.items()
+    for name in names.split()
+}
+# Half-precision floats are left out, since XLA adds them up in a wider type.
+_PLAIN = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()))
+_PRECISIONS = type(None), tuple
 
 
 def unpack(tree: Any) -> list[Any]:
@@ -63,25 +94,30 @@ def pack(parts: Sequence[Any], like: Any) -> Any:
 
 def on_scalars(function: Callable, *examples: Any) -> tuple[Callable, Any]:
     """`function` from unpacked arguments to its unpacked result, and that result's shapes."""
-    closed, shapes = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*examples)
+    (jaxpr, closed_over), shapes = jaxprs.trace(function, *examples)
+    if not jaxprs.can_evaluate():
+        return lambda *parts: unpack(function(*map(pack, parts, examples))), shapes
     # Taken apart here, so that it happens outside any loop that calls the function.
-    constants = [
-        _split(value, var.aval) if _is_small(var.aval, CARRIED) and not _is_known(value) else value
-        for value, var in zip(closed.consts, closed.jaxpr.constvars, strict=True)
-    ]
+    program = Program(jaxpr, list(map(_constant, closed_over, map(typed, jaxpr.constvars))))
 
     def unpacked(*arguments: list[Any]) -> list[Any]:
-        parts = [part for argument in arguments for part in argument]
-        values = [_regroup(p, a.shape) for p, a in zip(parts, closed.in_avals, strict=True)]
-        results = _evaluate(closed.jaxpr, constants, values)
-        return [_unpack(r, aval) for r, aval in zip(results, closed.out_avals, strict=True)]
+        parts = zip((p for argument in arguments for p in argument), jaxpr.invars, strict=True)
+        values = [_regroup(part, typed(var).shape) for part, var in parts]
+        results = jaxprs.evaluate(program, values, _apply)
+        return list(map(_unpack, results, map(typed, jaxpr.outvars)))
 
     return unpacked, shapes
 
 
+def _constant(value: Any, aval: Any) -> Any:
+    if not _is_known(value):
+        return _split(value, aval) if _is_small(aval, CARRIED) else value
+    # The user may later write into a NumPy array, while its trace is still in use.
+    return value if isinstance(value, jax.Array) else np.array(value, aval.dtype)
+
+
 def _is_small(aval: Any, limit: int) -> bool:
-    plain = jnp.issubdtype(aval.dtype, jnp.number) or aval.dtype == bool
-    return plain and 0 < math.prod(aval.shape) <= limit
+    return getattr(aval, "dtype", None) in _PLAIN and 0 < math.prod(aval.shape) <= limit
 
 
 def _is_split(value: Any) -> bool:
@@ -114,25 +150,11 @@ def _whole(value: Any) -> Any:
     return jnp.stack(list(value.flat)).reshape(value.shape) if value.ndim else value[()]
 
 
-def _evaluate(jaxpr: Any, constants: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*constants, *arguments], strict=True))
-
-    def read(var: Any) -> Any:
-        return np.asarray(var.val, var.aval.dtype) if type(var) is Literal else values[var]  # type: ignore[attr-defined]
-
-    for equation in jaxpr.eqns:
-        results = _apply(equation, [read(var) for var in equation.invars])
-        values.update(zip(equation.outvars, results, strict=True))
-    return [read(var) for var in jaxpr.outvars]
-
-
 def _apply(equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
-    if equation.primitive.name == "jit":
-        inner = equation.params["jaxpr"]
-        return _evaluate(inner.jaxpr, inner.consts, operands)
-    outputs: list[Any] = [var.aval for var in equation.outvars]
-    inputs: list[Any] = [var.aval for var in equation.invars]
-    if not equation.effects and all(_is_small(aval, EXPANDED) for aval in inputs + outputs):
+    if equation.primitive.name == "jit" and (body := jaxprs.callee(equation)):
+        return jaxprs.evaluate(body, operands, _apply)
+    inputs, outputs = list(map(typed, equation.invars)), list(map(typed, equation.outvars))
+    if _is_understood(equation) and all(_is_small(aval, EXPANDED) for aval in inputs + outputs):
         # Indices are worked out now, so that indexing with them only moves scalars.
         if all(map(_is_known, operands)) and all(aval.dtype.kind in "ib" for aval in outputs):
             return _bind_now(equation, operands)
@@ -144,17 +166,22 @@ def _apply(equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
     return _bind(equation, [_whole(value) for value in operands])
 
 
+def _is_understood(equation: JaxprEqn) -> bool:
+    """Whether the primitive has a rule here, which knows of every parameter that is set."""
+    known = _PARAMETERS.get(equation.primitive.name)
+    given = (name for name, value in equation.params.items() if value is not None)
+    return known is not None and known.issuperset(given)
+
+
 def _bind(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
-    primitive = equation.primitive
-    if primitive.name == "rem" and operands[0].dtype in (np.float32, np.float64):
+    if equation.primitive.name == "rem" and operands[0].dtype in ("f4", "f8") and on_cpu():
         return [remainder(*operands)]
-    result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-    return result if primitive.multiple_results else [result]
+    return jaxprs.bind(equation, operands)
 
 
 def _bind_now(equation: JaxprEqn, operands: Sequence[Any]) -> list[np.ndarray]:
     with jax.core.eval_context():
-        return [np.asarray(result) for result in _bind(equation, operands)]
+        return [np.asarray(result) for result in jaxprs.bind(equation, operands)]
 
 
 def _expand(
@@ -162,10 +189,13 @@ def _expand(
 ) -> Sequence[np.ndarray] | None:
     """The split results of one equation, or `None` if it has no rule."""
     name, params = equation.primitive.name, equation.params
-    shape = equation.outvars[0].aval.shape  # type: ignore[attr-defined]
+    shape, dtype = typed(equation.outvars[0]).shape, typed(equation.outvars[0]).dtype
     positions = range(len(operands))
     rows: Any
     if name in _ELEMENTWISE:
+        # A barrier can have several results, and a cast of bits can change the shape.
+        if len(equation.outvars) > 1 or (name.startswith("bitcast") and split(0).shape != shape):
+            return None
         rows = zip(*(np.broadcast_to(split(i), shape).flat for i in positions), strict=True)
         return [_regroup([_bind(equation, row)[0] for row in rows], shape)]
     if name in _REDUCTIONS:
@@ -175,9 +205,7 @@ def _expand(
     if name in _MOVES:
         return _move(equation, operands, split)
     match name:
-        case "reshape" if params["dimensions"] is None:
-            return [split(0).reshape(shape)]
-        case "squeeze":
+        case "reshape" | "squeeze":
             return [split(0).reshape(shape)]
         case "broadcast_in_dim":
             sizes = dict(zip(params["broadcast_dimensions"], split(0).shape, strict=True))
@@ -194,9 +222,9 @@ def _expand(
         case "unstack":
             rows = np.moveaxis(split(0), params["axis"], 0)
             return [rows[i, ...] for i in range(len(rows))]
-        case "dot_general" if not params["dimension_numbers"][1][0]:
-            return [_dot(split(0), split(1), params["dimension_numbers"][0], equation)]
-        case "scatter-add" if _is_known(operands[1]):
+        case "dot_general" if _is_plain_product(equation):
+            return [_dot(split(0), split(1), params["dimension_numbers"][0], dtype).reshape(shape)]
+        case "scatter-add" if _is_known(operands[1]) and dtype.kind != "b":
             return [_scatter_add(equation, split(0), operands[1], split(2))]
     return None
 
@@ -222,23 +250,33 @@ def _move(
     return [_regroup([scalars[i] for i in result.flat], result.shape) for result in moved]
 
 
-def _dot(left: np.ndarray, right: np.ndarray, axes: Any, equation: JaxprEqn) -> np.ndarray:
-    aval: Any = equation.outvars[0].aval
+def _is_plain_product(equation: JaxprEqn) -> bool:
+    """Whether a product is one of numbers, with no batch and no algorithm of its own."""
+    kinds = {typed(var).dtype.kind for var in (*equation.invars, *equation.outvars)}
+    batched, precision = equation.params["dimension_numbers"][1][0], equation.params["precision"]
+    return len(kinds) == 1 and "b" not in kinds and not batched and type(precision) in _PRECISIONS
+
+
+def _dot(left: np.ndarray, right: np.ndarray, axes: Any, dtype: np.dtype) -> np.ndarray:
     inner = math.prod(left.shape[axis] for axis in axes[0])
     rows, columns = (
         np.moveaxis(side, along, range(-len(along), 0)).reshape(-1, inner)
         for side, along in zip((left, right), axes, strict=True)
     )
-    products = [map(jnp.multiply, row, column) for row in rows for column in columns]
-    sums = [functools.reduce(lax.add, terms).astype(aval.dtype) for terms in products]
-    return _regroup(sums, aval.shape)
+
+    def product(a: Any, b: Any) -> Any:
+        wide = jnp.result_type(a.dtype, b.dtype, dtype)
+        return lax.mul(a.astype(wide), b.astype(wide))
+
+    products = [map(product, row, column) for row in rows for column in columns]
+    sums = [functools.reduce(lax.add, terms).astype(dtype) for terms in products]
+    return _regroup(sums, (len(sums),))
 
 
 def _scatter_add(
     equation: JaxprEqn, base: np.ndarray, indices: np.ndarray, updates: np.ndarray
 ) -> np.ndarray:
-    dtype = equation.outvars[0].aval.dtype  # type: ignore[attr-defined]
-    totals = list(base.flat)
+    dtype, totals = typed(equation.outvars[0]).dtype, list(base.flat)
     for update, probe in zip(updates.flat, np.eye(updates.size, dtype=dtype), strict=True):
         operands = [np.zeros(base.shape, dtype), indices, probe.reshape(updates.shape)]
         for place in np.flatnonzero(_bind_now(equation, operands)[0]):

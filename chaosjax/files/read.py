@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..core.checks import ChaosError, as_path, require_choice, require_memory
+from ..core.checks import ChaosError, as_path, require_choice
+from ..core.memory import require_memory
 from .text import Sheet, parse
 
 _TIME_NAME = re.compile(

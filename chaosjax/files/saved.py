@@ -14,9 +14,11 @@ import numpy as np
 from ..core.atomic import replacing
 from ..core.checks import ChaosError, as_path
 from ..core.precision import in_float64
+from ..planning.basin import box_of
 from ..rollout.controller import Controller, as_controller
 from ..systems.network import Network
 from ..systems.system import Map, System, advance_batch, as_system
+from .folders import stored_table
 from .kinds import CLASSES, FUNCTIONS
 
 FORMAT = 1
@@ -45,10 +47,7 @@ def save(path: str | Path, controller: Controller) -> None:
             return {"dict": {key: encode(item) for key, item in value.items()}}
         if isinstance(value, System) and not _is_ours(value):
             probe = np.asarray(goal.points)[:1, : value.dimension]
-            return {
-                "system": repr(value),
-                "step": encode((probe, advance_batch(value, probe).state)),
-            }
+            return {"system": repr(value), "step": encode((probe, _step(value, probe)))}
         if type(value) in _NAMES:
             fields = {f.name: encode(getattr(value, f.name)) for f in dataclasses.fields(value)}
             return {"kind": _NAMES[type(value)], "fields": fields}
@@ -68,16 +67,21 @@ def save(path: str | Path, controller: Controller) -> None:
 
 @in_float64
 def load(path: str | Path, system: System | None = None, like: Any = None) -> Any:
-    """The controller in a file that `save` wrote.
+    """The controller in a file that `save` wrote, or the table in a sweep's folder.
+
+    The table has the cells that are done, with their numbers as its index. A folder of format 1
+    does not hold the axes' values or the key, so those columns are missing until it is resumed.
 
     Args:
-        path: The file.
+        path: The file or the folder.
         system: The model, for a controller that runs one of yours. It must be the same.
         like: The function or module of yours that the controller holds. A module's numbers are
             replaced by the saved ones.
     """
     system = None if system is None else as_system(system)
-    header, arrays = _contents(as_path("path", path))
+    if as_path("path", path).is_dir():
+        return stored_table(Path(path))
+    header, arrays = _contents(Path(path))
 
     def decode(code: Any) -> Any:
         match code:
@@ -95,8 +99,9 @@ def load(path: str | Path, system: System | None = None, like: Any = None) -> An
                 return FUNCTIONS[name]
             case {"kind": name, "fields": fields}:
                 module: Any = object.__new__(CLASSES[name])
+                values = _migrated(name, {key: decode(item) for key, item in fields.items()})
                 for field in dataclasses.fields(module):
-                    object.__setattr__(module, field.name, decode(fields[field.name]))
+                    object.__setattr__(module, field.name, values[field.name])
                 return module
             case {"system": name, "step": step}:
                 return _given_system(system, name, *decode(step))
@@ -110,6 +115,13 @@ def load(path: str | Path, system: System | None = None, like: Any = None) -> An
         raise ChaosError(
             f"{path} is damaged: its header does not fit its contents ({error!r:.60})."
         ) from None
+
+
+def _migrated(kind: str, fields: dict[str, Any]) -> dict[str, Any]:
+    """A record's fields, with those filled in that an earlier release did not write."""
+    if kind == "Planned" and "box" not in fields:
+        return fields | {"box": box_of(fields["cells"], fields["goal"].dimension), "basin": None}
+    return fields
 
 
 def _contents(path: Path) -> tuple[dict, dict[str, np.ndarray]]:
@@ -148,9 +160,15 @@ def _given_system(system: Any, name: str, state: np.ndarray, image: np.ndarray) 
     if isinstance(system, Network) and system.dimension != state.shape[1]:
         system = system.node
     fits = system.dimension in (None, state.shape[1])
-    if not (fits and np.allclose(advance_batch(system, state).state, image, 1e-6, 0)):
+    # A saved step of a flow is right only to a millionth of its largest component.
+    slack = 2e-6 * np.abs([state, image]).max() * system.continuous
+    if not (fits and np.allclose(_step(system, state), image, 1e-6, slack)):
         raise ChaosError(f"This controller was made for {name}, and {system} steps differently.")
-    return system
+    return system.stamped(state.shape[1])
+
+
+def _step(system: System, states: np.ndarray) -> np.ndarray:
+    return advance_batch(system.stamped(states.shape[1]), states).state
 
 
 def _given_object(like: Any, name: str, numbers: list[Any]) -> Any:

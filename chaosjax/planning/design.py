@@ -19,8 +19,6 @@ from ..core.checks import (
     as_positive,
     as_recordings,
     as_rng,
-    is_delayed,
-    refuse_kicks,
     require_type,
 )
 from ..core.precision import in_float64
@@ -30,10 +28,12 @@ from ..rollout.result import Result
 from ..rollout.simulate import simulate
 from ..signals.identify import FittedModel
 from ..systems.actuators import Actuator, Kick, Knob, as_actuator, spanning
+from ..systems.delays import is_delayed, refuse_kicks
 from ..systems.graph import Graph
 from ..systems.network import Network
 from ..systems.orbit import Goal, Orbit, as_orbit
 from ..systems.system import System
+from .basin import surveyed
 from .network import design_network
 from .planned import Planned
 from .rounds import best_plan
@@ -62,6 +62,7 @@ def design(
     tol: ArrayLike = None,
     observation_noise: ArrayLike = None,
     process_noise: ArrayLike = None,
+    delayed: bool | None = None,
     key: Array | None = None,
 ) -> Any:
     """A memoryless controller that keeps to its bound and captures in close to the least time.
@@ -89,6 +90,8 @@ def design(
             kick on every component, and else about the size of the hold's region.
         observation_noise, process_noise: The standard deviations to plan for. By default they
             are zero for a model, and estimated for recordings.
+        delayed: Whether a recording's columns are delay coordinates, which cannot be kicked. By
+            default they are if each repeats the one before it, unless `cx.trajectory` made them.
         key: Seeds the planner's samples.
 
     Example:
@@ -98,7 +101,6 @@ def design(
     """
     key = as_key(key)
     rng = as_rng(key)
-    refuse_kicks(is_delayed(source))
     if isinstance(source, FittedModel):
         if observation_noise is not None or process_noise is not None:
             raise ChaosError("A fitted model's own error is the noise to plan for: state no other.")
@@ -109,6 +111,7 @@ def design(
         goal = Orbit(np.tile(as_orbit(goal).points, source.nodes))
     goal = as_orbit(goal, source.dimension if isinstance(source, System) else None)
     size = goal.dimension
+    source = source.stamped(size) if isinstance(source, System) else source
     actuator = as_actuator(actuator, size)
     if not spanning(actuator, size, 3, "design").any():
         raise ChaosError(f"The bound of {actuator!r} is zero.")
@@ -131,7 +134,9 @@ def design(
         goal = exact(source, goal)
         known = from_model(source, key)
     else:
-        known = from_recordings(as_recordings("source", source, size), goal, actuator, rng)
+        recordings = as_recordings("source", source, size)
+        refuse_kicks(is_delayed(recordings) if delayed is None else delayed)
+        known = from_recordings(recordings, goal, actuator, rng)
     return _design(known, goal, actuator, tol, stated, key, rng)
 
 
@@ -178,6 +183,7 @@ def _design(
     tables = {
         name: jax.device_put(getattr(plan, name)) for name in ("choices", "controls", "steps")
     }
+    tables["box"], tables["basin"] = surveyed(task, plan, known.states)
     controller = Hold(Planned(goal, actuator, plan.cells, tol=aim, **tables, **noise), law=law)
 
     tol = loose(2 * aim, noise) if tol is None else tol

@@ -35,7 +35,8 @@ def best_plan(
     task = task.with_controls(enough_controls(task))
     reach = gauge(task, cloud, rng)
     # A flow's steps need only be right to a small part of a cell.
-    tolerance = np.clip(_ROUGH * np.min(reach) / np.abs(cloud).max(), ACCURACY, 1e-3)
+    finest = np.min(reach / np.maximum(np.abs(cloud).max(axis=0), reach))
+    tolerance = np.clip(_ROUGH * finest, ACCURACY, 1e-3)
     task = dataclasses.replace(task, system=task.system.refined(tolerance))
     walkers = cloud[rng.integers(len(cloud), size=WALKERS)]
     path, risky = wander(task, walkers, 32, rng)

@@ -81,9 +81,10 @@ def policy(
     teacher = None if teacher is None else as_controller(teacher, "teacher")
     dimension = controller.goal.dimension
     states = _thinned(np.concatenate(as_recordings("states", states, dimension)))
-    size = controller.actuator.size(dimension)
+    controls = np.asarray(controller(states)).reshape(len(states), -1)
+    size = controls.shape[1]
     name = f"control {symbol('u', as_count('control', control, 0, size - 1), size)}"
-    shown, u = _pair(components, states), np.asarray(controller(states))[:, control]
+    shown, u = _pair(components, states), controls[:, control]
     ax = axes(ax)
     if dimension > 1:
         _colour_by(ax, states, u, name, shown, "RdBu_r")

@@ -32,6 +32,11 @@ def next_colour(ax: Axes) -> str:
     return COLOURS[len(ax.lines) % len(COLOURS)]
 
 
+def verbatim(text: object) -> str:
+    """A user's text, which Matplotlib must not read as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
 def symbol(letter: str, component: int, size: int) -> str:
     return f"${letter}$" if size == 1 else f"${letter}_{{{component}}}$"
 

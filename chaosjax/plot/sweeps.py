@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import require_choice, require_type
-from .style import Axes, axes, next_colour
+from .style import Axes, axes, next_colour, verbatim
 
 
 def heat_map(
@@ -17,11 +17,11 @@ def heat_map(
     ax = axes(ax)
     ax.set_facecolor("#DDDDDD")
     image = ax.imshow(grid.to_numpy(float), origin="lower", aspect="auto", cmap="viridis")
-    ax.figure.colorbar(image, ax=ax, label=value)
+    ax.figure.colorbar(image, ax=ax, label=verbatim(value))
     for axis, values in ((ax.xaxis, grid.columns), (ax.yaxis, grid.index)):
         places = range(0, len(values), -(-len(values) // 8))
         axis.set_ticks(places, [_label(values[place]) for place in places])
-    ax.set(xlabel=x, ylabel=y)
+    ax.set(xlabel=verbatim(x), ylabel=verbatim(y))
     return ax
 
 
@@ -34,30 +34,31 @@ def lines(
     """
     _require_columns(table, x=x, value=value, **({} if by is None else {"by": by}))
     ax = axes(ax)
+    drawn = []
     for name, rows in table.groupby(by) if by else [(None, table)]:
         cells, colour = rows.groupby(x), next_colour(ax)
         means = cells[value].mean()
-        ax.plot(
-            means.index,
-            means,
-            "o-",
-            markersize=4,
-            color=colour,
-            label=by and f"{by} = {_label(name)}",
-        )
+        places = [verbatim(place) if isinstance(place, str) else place for place in means.index]
+        label = by and f"{verbatim(by)} = {_label(name)}"
+        drawn += ax.plot(places, means, "o-", markersize=4, color=colour, label=label)
         if f"{value}_low" in table:
             low, high = cells[f"{value}_low"].min(), cells[f"{value}_high"].max()
-            ax.fill_between(means.index, low, high, color=colour, alpha=0.25, linewidth=0)
+            ax.fill_between(places, low, high, color=colour, alpha=0.25, linewidth=0)
     if table[x].dtype.kind in "fi" and table[x].max() > 50 * table[x].min() > 0:
         ax.set_xscale("log")
-    ax.set(xlabel=x, ylabel=value)
+    ax.set(xlabel=verbatim(x), ylabel=verbatim(value))
     if by:
-        ax.legend(fontsize="small")
+        # Left to itself, the legend would pass over a label that begins with an underscore.
+        earlier = [each for each in ax.get_legend_handles_labels()[0] if each not in drawn]
+        shown = earlier + drawn
+        legend = ax.legend(shown, [" "] * len(shown), fontsize="small")
+        for text, each in zip(legend.get_texts(), shown, strict=True):
+            text.set_text(each.get_label())
     return ax
 
 
 def _label(value: Any) -> str:
-    return f"{value:.3g}" if isinstance(value, float) else str(value)
+    return f"{value:.3g}" if isinstance(value, float) else verbatim(value)
 
 
 def _require_columns(table: Any, **names: str) -> None:

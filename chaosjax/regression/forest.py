@@ -9,8 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..core import batch, lanes
-from ..core.checks import ChaosError, Numbers, as_count, require_memory
+from ..core import lanes
+from ..core.calls import cores
+from ..core.checks import ChaosError, Numbers, as_count
+from ..core.memory import require_memory
 from ..core.scalarize import CARRIED
 from .regressor import Regressor, Teacher, scale_of
 
@@ -99,13 +101,13 @@ class Forest(Regressor):
         forest = RandomForestRegressor(
             self.trees,
             max_samples=drawn,
-            n_jobs=batch.cores(),
+            n_jobs=cores(),
             random_state=int(jax.random.bits(key, dtype=np.uint32)),
         )
         # Trees split in float32, at absolute tolerances, so they get numbers of order one.
         origin, scale = states.mean(axis=0), scale_of(states)
         controls = teacher(states)
-        unit = scale_of(controls).max()
+        unit = scale_of(controls)
         forest.fit(
             (states - origin) / scale,
             controls.squeeze() / unit if controls.shape[1] == 1 else controls / unit,

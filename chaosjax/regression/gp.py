@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import Numbers, as_count, as_rng, require_memory
+from ..core.checks import Numbers, as_count, as_rng
+from ..core.memory import require_memory
 from .regressor import Regressor, Teacher, scale_of
 
 EXACT_UP_TO = 2000

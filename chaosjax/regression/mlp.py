@@ -11,7 +11,8 @@ import optax
 from jax import Array, lax
 
 from ..core import batch
-from ..core.checks import Numbers, as_count, as_rng, require_memory
+from ..core.checks import Numbers, as_count, as_rng
+from ..core.memory import require_memory
 from .regressor import Regressor, Teacher, scale_of
 
 _BATCH = 256

@@ -3,7 +3,7 @@
 import abc
 import functools
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import equinox as eqx
@@ -15,9 +15,11 @@ from jax import Array
 from ..core import batch, lanes
 from ..core.checks import ChaosError, as_numbers, as_states, identity_hash, require_type
 from ..core.precision import cast
+from ..core.stamps import Stamped, partition, stamp, users_code
+from ..core.watch import Watch, is_library
 from ..systems.actuators import Actuator, as_actuator
 from ..systems.orbit import Goal, Orbit, as_goal
-from ..systems.system import describe
+from ..systems.system import System, describe
 
 
 class Controller(eqx.Module):
@@ -49,22 +51,61 @@ class Controller(eqx.Module):
         """u for one state `(d,)` or a batch `(n, d)`. Only a memoryless controller has this."""
         states, single = as_states("state", state, as_goal(self.goal).dimension)
         if single and batch.is_eager():
-            return _bound(_control, self)(states[0])
+            return _call_live(_control, self, states[0])
         if single:
-            return batch.run(_control, cast(self), cast(states[0]))
+            return batch.run(*_stamped_call(_control, self, states.shape[1]), cast(states[0]))
         return jax.device_put(controls(self, states))
 
 
-_BOUND: dict[tuple, Callable] = {}
+def stamp_of(part: Controller | System, dimension: int) -> Hashable:
+    """What the user's code in a controller computes now, from an observation of this length."""
+    if not users_code(part):
+        return None
+    if isinstance(part, System):
+        return partition(part.stamped(part.dimension or dimension))[1]
+    fields = list(vars(part).values())
+    inner = [field for field in fields if isinstance(field, Controller | System)]
+    rest = [field for field in fields if not isinstance(field, Controller | System)]
+    if is_library(type(part)) and not users_code(rest):
+        return tuple(stamp_of(field, dimension) for field in inner)
+    return stamp(_first_step, part, np.zeros(dimension))
 
 
-def _bound(function: Callable, controller: Any) -> Callable:
-    """A function of a controller, prepared once, since a live experiment waits for each call."""
+def _first_step(controller: Controller, observation: Array) -> tuple:
+    memory = jax.tree.map(jnp.asarray, controller.init(observation))
+    return memory, controller.step(memory, observation)
+
+
+def _stamped_call(function: Callable, controller: Any, dimension: int) -> tuple:
+    """A function and its first arguments, which call `function(controller, ...)` under a stamp."""
+    return _call_stamped, Stamped(function, stamp_of(controller, dimension)), cast(controller)
+
+
+def _call_stamped(function: Stamped, *arguments: Any) -> Any:
+    return function(*arguments)
+
+
+_LIVE: dict[tuple, tuple[Callable, Watch | None]] = {}
+
+
+def _call_live(function: Callable, controller: Any, *arguments: Any) -> Any:
+    """`function(controller, ..., observation)`, prepared once, since an experiment waits for it.
+
+    There is no time to trace the user's code for each call, so what it reads is watched.
+    """
     key = function, id(controller), jax.config.read("jax_enable_x64")
-    if key not in _BOUND:
-        _BOUND[key] = batch.bind(function, cast(controller))
-        weakref.finalize(controller, _BOUND.pop, key)
-    return _BOUND[key]
+    call, watch = _LIVE.get(key, (None, None))
+    if call is not None and (watch is None or watch.unchanged()):
+        return call(*arguments)
+    if call is None:
+        weakref.finalize(controller, _LIVE.pop, key, None)
+    call = batch.bind(*_stamped_call(function, controller, len(arguments[-1])))
+    result = call(*arguments)
+    # The controller's parts stand in for it, so that it can still be collected.
+    own = not is_library(type(controller))
+    code = [type(controller), *vars(controller).values()] if own else users_code(controller)
+    _LIVE[key] = call, Watch(code) if code else None
+    return result
 
 
 def live(step: Callable) -> Any:
@@ -74,17 +115,16 @@ def live(step: Callable) -> Any:
     def wrapped(self: Any, memory: Any, observation: Any) -> Any:
         if not batch.is_eager():
             return step(self, memory, jnp.atleast_1d(jnp.asarray(observation)))
-        return _bound(step, self)(memory, np.atleast_1d(as_numbers("observation", observation)))
+        return _call_live(step, self, memory, np.atleast_1d(as_numbers("observation", observation)))
 
     return wrapped
 
 
 def controls(controller: Controller, states: Any) -> Any:
     """A memoryless controller's u at each of `(n, d)` states."""
-    shared, items = (cast(controller),), (cast(states),)
-    return batch.over_batch(
-        _control, shared, items, batch.COSTLY if controller.costly else batch.CHEAP, states.shape[1]
-    )
+    call, *shared = _stamped_call(_control, controller, states.shape[1])
+    width = batch.COSTLY if controller.costly else batch.CHEAP
+    return batch.over_batch(call, tuple(shared), (cast(states),), width, states.shape[1])
 
 
 def _control(controller: Controller, state: Array) -> Array:
@@ -128,9 +168,7 @@ class Feedback(Controller):
 
     def __init__(self, function: Callable, goal: Goal, actuator: Actuator | None = None) -> None:
         require_type("function", function, Callable, "a function from a state to u")
-        self.function = function
-        self.goal = as_goal(goal)
-        self.actuator = as_actuator(actuator, self.goal.dimension)
+        self.function, self.goal, self.actuator = function, as_goal(goal), as_actuator(actuator)
 
     def step(self, memory: None, observation: Array) -> tuple[None, Array]:
         return None, self.actuator.clip(jnp.asarray(self.function(observation)))
@@ -146,11 +184,10 @@ class NoControl(Controller):
     actuator: Actuator
 
     def __init__(self, goal: Goal, actuator: Actuator | None = None) -> None:
-        self.goal = as_goal(goal)
-        self.actuator = as_actuator(actuator, self.goal.dimension)
+        self.goal, self.actuator = as_goal(goal), as_actuator(actuator)
 
     def step(self, memory: None, observation: Array) -> tuple[None, Array]:
-        return None, jnp.zeros(self.actuator.size(len(observation)), observation.dtype)
+        return None, jnp.zeros(self.actuator.size_for(len(observation)), observation.dtype)
 
     def __repr__(self) -> str:
         return f"NoControl({self.actuator!r})"
@@ -180,9 +217,5 @@ def as_controller(controller: Any, name: str = "controller") -> Controller:
         )
     if isinstance(controller, Controller) and isinstance(controller.goal, Orbit):
         return controller
-    methods = controller.init, controller.step
-    if not isinstance(controller, eqx.Module):
-        # A plain object can change unseen, so no compiled code may be reused for it.
-        methods = (lambda s: controller.init(s)), (lambda m, s: controller.step(m, s))
     goal = as_goal(controller.goal)
-    return _Foreign(goal, as_actuator(controller.actuator, goal.dimension), methods)
+    return _Foreign(goal, as_actuator(controller.actuator), (controller.init, controller.step))

@@ -8,22 +8,20 @@ import numpy as np
 from jax import Array
 
 from ..core import batch, lanes
-from ..core.checks import (
-    ArrayLike,
-    ChaosError,
-    as_count,
-    as_dtype,
-    as_key,
-    as_states,
-    is_traced,
-    require_memory,
-)
+from ..core.checks import ArrayLike, ChaosError, as_count, as_dtype, as_key, as_states, is_traced
+from ..core.memory import require_memory
 from ..core.precision import cast
-from ..systems.system import DIVERGED, System, as_system, require_accuracy
+from ..core.stages import Staged
+from ..systems.delays import note_simulated
+from ..systems.system import DIVERGED, UNBOUNDED, System, as_system, beyond_any_units
+from .floats import faithfully
 from .noise import Noise, displaced, threefry
 
 _PILOT = 1000
 _SEEDS = 1024
+# A record is made in pieces, between which Python can answer Ctrl-C. This many numbers take a map
+# about half a second, and a flow's sample costs as much as a few hundred of its steps.
+_PIECE, _COSTLIER = 2**27, 256
 
 
 def trajectory(
@@ -45,21 +43,21 @@ def trajectory(
     lanes_used = 1 if single else max(len(starts), batch.FEW)
     size = lanes_used * steps * starts.shape[1] * np.dtype(dtype).itemsize
     require_memory(f"A trajectory of {steps:,} steps", size, "ask for fewer steps or starts")
-    system.audit(starts)
+    dimension = starts.shape[1]
+    system = system.stamped(dimension).audited(starts)
 
-    eager = batch.is_eager()
-    # As an array, the count can change without compiling. Reverse mode needs an integer.
-    discarded = np.int32(discard) if eager and discard else discard
-    shared, starts = (cast(system, dtype), discarded, steps, not eager), cast(starts, dtype)
-    if single:
-        series, bounded, inaccurate = batch.run(_trajectory, *shared, starts[0])
-    else:
-        # Narrow chunks keep a long record in the cache while it is turned round.
-        width = batch.FEW if steps > 256 and not system.continuous else 4 * batch.FEW
-        series, bounded, inaccurate = batch.over_batch(
-            _trajectory, shared, (starts,), width, starts.shape[1]
-        )
-    require_bounded(bounded, inaccurate)
+    def compute(system: System, dtype: Any) -> tuple:
+        return _record(*cast((system, starts[0] if single else starts), dtype), steps, discard)
+
+    series, flagged = faithfully(compute, system, dimension, dtype)
+    if not is_traced((series, starts)):
+        limits = UNBOUNDED * np.abs(starts).max(axis=1, initial=1, keepdims=True)
+        last = np.asarray(series)[..., -1, :]
+        bounded = np.all(np.abs(last) < limits, axis=1).reshape(last.shape[:-1])
+        # The flag may be that of a step beyond the last state, which then is not NaN.
+        require_bounded(system, bounded, np.asarray(flagged) & ~bounded, dimension)
+        if not system.delayed:
+            note_simulated(np.asarray(series))
     return jax.device_put(series)
 
 
@@ -71,24 +69,28 @@ def sample_attractor(system: System, count: int, key: Array | None = None) -> Ar
     For a driven flow the samples are states at time zero.
     """
     (start,), _ = as_starts(as_system(system), None)
-    count = as_count("count", count)
+    count, key = as_count("count", count), as_key(key)
     require_memory(f"{count:,} samples", 8.0 * count * len(start), "ask for fewer")
-    system = cast(system)
-    seeds, jitter, settle, bounded, inaccurate = batch.run(_pilot, system, cast(start))
-    require_bounded(bounded, inaccurate)
-    system.audit(seeds if is_traced(seeds) else np.asarray(seeds))
 
-    shared = system, seeds, Noise(jitter, as_key(key), stream=4), settle
-    items = (np.arange(count, dtype=np.uint32),)
-    width = batch.COSTLY if system.continuous else batch.CHEAP
-    samples, bounded, inaccurate = batch.over_batch(_settle, shared, items, width, len(start))
-    if not is_traced(bounded) and bounded.mean() < 0.9:
-        raise ChaosError(
-            f"{1 - bounded.mean():.0%} of the orbits near the one from `start` diverge, so it "
-            "reaches no attractor. Check `start` and the parameters."
+    def compute(system: System, dtype: Any) -> Array:
+        seeds, jitter, settle, *flags = batch.run(_pilot, *cast((system, start), dtype))
+        require_bounded(system, *flags, len(start))
+        system = system.audited(seeds if is_traced(seeds) else np.asarray(seeds))
+        shared = cast(system, dtype), seeds, Noise(jitter, key, stream=4), settle
+        items = (np.arange(count, dtype=np.uint32),)
+        width = batch.COSTLY if system.continuous else batch.CHEAP
+        samples, bounded, inaccurate = batch.over_batch_staged(
+            _SETTLING, settle, shared, items, width, len(start)
         )
-    require_accuracy(inaccurate & bounded)
-    return jax.device_put(samples)
+        if not is_traced(bounded) and bounded.mean() < 0.9:
+            raise ChaosError(
+                f"{1 - bounded.mean():.0%} of the orbits near the one from `start` diverge, so it "
+                "reaches no attractor. Check `start` and the parameters."
+            )
+        system.require_accuracy(inaccurate & bounded, len(start))
+        return samples
+
+    return jax.device_put(faithfully(compute, system.stamped(len(start)), len(start)))
 
 
 def as_starts(system: System, start: Any) -> tuple[Any, bool]:
@@ -98,11 +100,11 @@ def as_starts(system: System, start: Any) -> tuple[Any, bool]:
     return as_states("start", system.start if start is None else start, system.dimension)
 
 
-def require_bounded(bounded: Any, inaccurate: Any) -> None:
+def require_bounded(system: System, bounded: Any, inaccurate: Any, dimension: int) -> None:
     """Raise, where the flags are known, if an orbit diverged or is inaccurate."""
     if is_traced(bounded):
         return
-    require_accuracy(inaccurate)
+    system.require_accuracy(inaccurate, dimension)
     if not np.all(bounded):
         which = f" number {np.argmin(bounded)}" if np.ndim(bounded) else ""
         raise ChaosError(
@@ -125,18 +127,62 @@ def coast(system: System, state: Array, first: Any, steps: Any) -> tuple[Array, 
 
 def is_bounded(state: Array, start: Array) -> Array:
     """Whether an orbit from `start` that came to `state` has not diverged."""
-    return jnp.all(jnp.abs(state) < DIVERGED * lanes.larger(lanes.norm(start), 1.0))
+    return jnp.all(jnp.abs(state) < beyond_any_units(start))
 
 
-def _trajectory(system: System, discard: Any, steps: int, checkpoint: bool, start: Array) -> tuple:
+def _record(system: System, states: Any, steps: int, discard: int) -> tuple:
+    """The record from one state or a batch, and whether the integration was flagged."""
+    eager, dimension = batch.is_eager(), states.shape[-1]
+    # Narrow chunks keep a long record in the cache while it is turned round.
+    width = batch.FEW if steps > 256 and not system.continuous else 4 * batch.FEW
+
+    def run(first: int, skipped: int, count: int, *carry: Any) -> tuple:
+        # As an array, the count can change without compiling. Reverse mode needs an integer.
+        shared = (
+            system,
+            np.int32(first),
+            np.int32(skipped) if eager and discard else skipped,
+            count,
+            not eager,
+        )
+        if states.ndim == 1:
+            return batch.run(_trajectory, *shared, *carry)
+        return batch.over_batch(_trajectory, shared, carry, width, dimension)
+
+    work = dimension * (_COSTLIER if system.continuous else 1) * (width if states.ndim > 1 else 1)
+    most = max(_PIECE // work, 64) if eager else steps + discard
+    carry, first = (states, np.zeros(states.shape[:-1], bool)), 0
+    while discard - first > most:
+        carry, first = run(first, most - 1, 1, *carry)[1], first + most
+    # The pieces are equally long, so that they share one compilation.
+    length = -(-steps // -(-steps // most))
+    piece, carry = run(first, discard - first, length, *carry)
+    if length == steps:
+        return piece, carry[1]
+    series = np.empty((*states.shape[:-1], steps, dimension), states.dtype)
+    for done in range(0, steps, length):
+        piece, carry = run(discard + done, 0, length, *carry) if done else (piece, carry)
+        series[..., done : done + length, :] = np.asarray(piece)[..., : steps - done, :]
+    return series, carry[1]
+
+
+def _trajectory(
+    system: System,
+    first: Array,
+    skipped: Any,
+    steps: int,
+    checkpoint: bool,
+    start: Array,
+    flag: Array,
+) -> tuple:
+    """A piece of a record, and the state and the flag to go on from."""
+
     def body(index: Array, carry: tuple) -> tuple:
         shown = jnp.where(carry[1], jnp.nan, carry[0]) if system.continuous else carry[0]
-        return _step(system, discard + index, carry), shown
+        return _step(system, first + skipped + index, carry), shown
 
-    (_, inaccurate), series = lanes.scan(body, coast(system, start, 0, discard), steps, checkpoint)
-    # The flag of the step beyond the last state counts only if that state is already lost.
-    bounded = is_bounded(series[-1], start)
-    return series, bounded, inaccurate & ~bounded
+    state, inaccurate = coast(system, start, first, skipped)
+    return lanes.scan(body, (state, flag | inaccurate), steps, checkpoint)[::-1]
 
 
 def _pilot(system: System, start: Array) -> tuple:
@@ -174,14 +220,46 @@ def _pilot(system: System, start: Array) -> tuple:
     init = start, jnp.bool_(False), jnp.int32(0), (start,) * 3, jnp.tile(start, (count, 1))
     state, inaccurate, _, measures, seeds = lanes.repeat(leg, init, legs)
     settle = 100 * time_scale(*measures)
-    return seeds, 1e-3 * seeds.std(axis=0), settle, is_bounded(state, start), inaccurate
+    # An orbit can also diverge slowly: it is far out, and still growing.
+    earlier = jnp.maximum(100 * jnp.abs(seeds[: count // 2]).max(axis=0), DIVERGED * jnp.abs(start))
+    bounded = is_bounded(state, start) & jnp.all(jnp.abs(state) <= jnp.maximum(earlier, DIVERGED))
+    return seeds, 1e-3 * seeds.std(axis=0), settle, bounded, inaccurate
 
 
-def _settle(system: System, seeds: Array, jitter: Noise, steps: Array, lane: Array) -> tuple:
-    word, _ = threefry(jitter.keys, lane, np.uint32(1))
-    seed = lanes.take(seeds, word[0] % np.uint32(len(seeds)))
-    start = displaced(seed, jitter(lane, jnp.int32(0)), system.domain)
-    state, inaccurate = coast(system, start, -steps, steps)
+def _displaced_seed(
+    system: System, seeds: Array, jitter: Noise, steps: Array, lane: Array
+) -> tuple:
+    seed = _seed(seeds, jitter, lane)
+    return displaced(seed, jitter(lane, jnp.int32(0)), system.domain), jnp.bool_(False)
+
+
+def _settle(
+    system: System,
+    seeds: Array,
+    jitter: Noise,
+    steps: Array,
+    lane: Array,
+    carry: tuple,
+    first: Array,
+    last: Array,
+) -> tuple:
+    return lanes.repeat(
+        lambda index, carry: _step(system, index - steps, carry), carry, last, first
+    )
+
+
+def _settled(
+    system: System, seeds: Array, jitter: Noise, steps: Array, lane: Array, carry: tuple
+) -> tuple:
     # The displacement can cross the basin's edge where the attractor touches it.
-    bounded = is_bounded(state, seed)
-    return jnp.where(bounded, state, seed), bounded, inaccurate
+    (state, inaccurate), size = carry, jnp.abs(seeds).max(axis=0)
+    bounded = jnp.all(jnp.abs(state) < DIVERGED * lanes.larger(size, 1.0))
+    return jnp.where(bounded, state, _seed(seeds, jitter, lane)), bounded, inaccurate
+
+
+def _seed(seeds: Array, jitter: Noise, lane: Array) -> Array:
+    word, _ = threefry(jitter.keys, lane, np.uint32(1))
+    return lanes.take(seeds, word[0] % np.uint32(len(seeds)))
+
+
+_SETTLING = Staged(_displaced_seed, _settle, _settled)

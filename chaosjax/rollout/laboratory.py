@@ -16,12 +16,13 @@ from ..core.checks import (
     as_positive,
     as_rng,
     as_states,
-    require_memory,
 )
+from ..core.memory import require_memory
 from ..core.precision import cast
 from ..systems.actuators import Actuator, as_actuator, spanning
 from ..systems.orbit import Goal, as_goal
-from ..systems.system import System, as_system, require_accuracy
+from ..systems.system import System, as_system
+from .floats import faithfully
 from .free import as_starts, is_bounded
 from .result import Result
 from .tally import DWELL, Criterion, Tally
@@ -41,9 +42,13 @@ def jiggle(
     total = as_count("steps", steps) + as_count("discard", discard, least=0)
     require_memory(f"A run of {total:,} steps", 32.0 * total * len(start), "ask for fewer steps")
     controls = as_rng(key).uniform(-limits, limits, (total, len(limits)))
-    shared = cast((system, actuator, start, controls))
-    states, applied, bounded, inaccurate = batch.run(_driven, *shared)
-    require_accuracy(inaccurate)
+    system = system.stamped(len(start)).audited(start[None])
+
+    def compute(system: System, dtype: Any) -> tuple:
+        return batch.run(_driven, *cast((system, actuator, start, controls), dtype))
+
+    states, applied, bounded, inaccurate = faithfully(compute, system, len(start))
+    system.require_accuracy(inaccurate, len(start))
     if not bounded:
         raise ChaosError(
             f"The orbit diverges under random controls from {actuator!r}: lower the bound, or "
@@ -104,7 +109,7 @@ def score(
     measures = batch.run(_measures, *cast((criterion, states[first:], controls[first:], elapsed)))
     no = np.False_
     measures |= {"escaped": no, "inaccurate": no, "final": states[-1], "states": states}
-    fields = jax.tree.map(lambda x: np.asarray(x)[None], measures | {"controls": controls})
+    fields = jax.tree.map(lambda x: np.array(x)[None], measures | {"controls": controls})
     return Result(**jax.device_put(fields), switch_on=first)
 
 

@@ -6,17 +6,18 @@ from typing import Any, NamedTuple
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from ..core import lanes
 from ..core.checks import ChaosError
-from ..core.reverse import hoisted
-from ..systems.actuators import Force
-from ..systems.system import DIVERGED, System
-from .controller import Controller
+from ..core.jaxprs import hoisted
+from ..core.precision import cast
+from ..core.stamps import Stamped, partition, stamp
+from ..systems.system import DIVERGED, System, beyond_any_units
+from .controller import Controller, NoControl, stamp_of
 from .noise import Noise, displaced
-from .result import Result
-from .tally import Criterion, Tally
+from .tally import Criterion
 
 
 class Plant(NamedTuple):
@@ -34,7 +35,7 @@ class Lane(NamedTuple):
     """What is constant along one trajectory."""
 
     number: Array
-    limit: Array  # A state beyond it has escaped.
+    limit: Array  # A state with a component beyond it has escaped.
     parking: Array  # Where an escaped state is kept, so that it stays finite and costs little.
 
 
@@ -64,22 +65,25 @@ class Loop(eqx.Module):
     steps: Any
     record: bool
     transformed: bool  # Whether it runs under `jit`, `vmap` or `grad`, and may be differentiated.
+    stamp: Stamped  # Of all the user's code in the fields above.
 
     def measure(self, state: Array) -> Array:
         """The observation, before noise."""
-        if self.observe is None:
-            return state
-        return jnp.ravel(jnp.asarray(self.observe(state), state.dtype))
+        return state if self.observe is None else _measure(self.observe, state)
 
     def observation(self, state: Array, lane: Lane, index: Array) -> Array:
         seen, noise = self.measure(state), self.observation_noise
         return seen if noise is None else seen + noise(lane.number, index)
 
     def lane(self, start: Array, number: Array) -> Lane:
-        goal = self.criterion.goal
-        parking = goal.points[0] if goal.dimension == len(start) else start
-        reference = lanes.larger(lanes.norm(start), lanes.norm(parking))
-        return Lane(number, *lax.stop_gradient((DIVERGED * lanes.larger(reference, 1.0), parking)))
+        goal, tol, _ = self.criterion
+        on_states = goal.dimension == len(start)
+        parking = goal.points[0] if on_states else start
+        own = lanes.larger(jnp.abs(start), jnp.abs(parking))
+        # Where nothing shows a component's units, it gets the widest margin.
+        limit = DIVERGED * lanes.larger(lanes.larger(own, tol if on_states else own.max()), 1.0)
+        limit = jnp.where(own > 0, limit, beyond_any_units(own))
+        return Lane(number, *lax.stop_gradient((limit, parking)))
 
     def begin(self, start: Array) -> Plant:
         return Plant(start, jnp.bool_(False), jnp.bool_(False) if self.system.continuous else None)
@@ -109,7 +113,7 @@ class Loop(eqx.Module):
 
     def _step(self, plant: Plant, memory: Any, lane: Lane, index: Array) -> Step:
         size = self.controller.actuator.size(len(plant.state))
-        if memory is FREE:
+        if memory is FREE or type(self.controller) is NoControl:
             return Step(None, *self._evolve(plant, jnp.zeros(size, plant.state.dtype), lane, index))
         following, u = self.controller.step(memory, self.observation(plant.state, lane, index))
         u = _as_control(u, size, plant.state)
@@ -142,51 +146,16 @@ def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
     return lax.stop_gradient(jnp.where(escapes, 1.0, 0.0)), jnp.zeros(())
 
 
-def roll_out(loop: Loop, start: Array, number: Array) -> Result:
-    """Run free until the switch-on, then under control."""
-    criterion, lane = loop.criterion, loop.lane(start, number)
-    size = loop.controller.actuator.size(len(start))
-    sustained = isinstance(loop.controller.actuator, Force)
-    first = jnp.int32(0 if loop.switch_on is None else loop.switch_on)
+def stamp_of_loop(
+    system: System, controller: Controller, observe: Callable | None, dimension: int, observed: int
+) -> Stamped:
+    """The stamp for a `Loop` of these, on states and observations of these lengths."""
+    seen = stamp(_measure, observe, np.zeros(dimension))
+    return Stamped(None, (partition(system)[1], stamp_of(controller, observed), seen))
 
-    def judge(tally: Tally, plant: Plant, step: Array) -> Tally:
-        state = lax.stop_gradient(loop.judged(plant)) if loop.transformed else loop.judged(plant)
-        return tally.saw(jnp.where(plant.escaped, jnp.nan, state), step, criterion)
 
-    def free_step(index: Array, plant: Plant) -> tuple[Plant, Any]:
-        _, following, u, _ = loop.step(plant, FREE, lane, index)
-        return following, (following.shown(), u)
-
-    def controlled_step(step: Array, carry: tuple) -> tuple[tuple, Any]:
-        plant, memory, tally = carry
-        memory, following, u, elapsed = loop.step(plant, memory, lane, first + step)
-        tally = judge(tally, plant, step).paid(u, elapsed, sustained)
-        return (following, memory, tally), (following.shown(), u)
-
-    def run(body: Callable, init: Any, count: Any) -> Any:
-        if not (loop.record or loop.transformed):
-            return lanes.repeat(lambda index, carry: body(index, carry)[0], init, count)
-        kept = body if loop.record else lambda index, carry: (body(index, carry)[0], None)
-        carry, history = lanes.scan(kept, init, count, checkpoint=loop.transformed)
-        histories.append(history)
-        return carry
-
-    histories = [(start[None], jnp.zeros((0, size), start.dtype))]
-    plant = loop.begin(start)
-    if loop.switch_on is not None:
-        plant = run(free_step, plant, loop.switch_on)
-    tally = Tally.begin(criterion.goal, loop.system.continuous, start.dtype)
-    init = plant, loop.remember(plant, lane, first), tally
-    plant, _, tally = run(controlled_step, init, loop.steps)
-
-    steps = jnp.int32(loop.steps)
-    measures = judge(tally, plant, steps).measures(steps, criterion.dwell, size, sustained)
-    if loop.record:
-        measures["states"], measures["controls"] = map(
-            jnp.concatenate, zip(*histories, strict=True)
-        )
-    inaccurate = jnp.bool_(False) if plant.inaccurate is None else plant.inaccurate & ~plant.escaped
-    return Result(**measures, escaped=plant.escaped, inaccurate=inaccurate, final=plant.shown())
+def _measure(observe: Callable, state: Array) -> Array:
+    return jnp.ravel(jnp.asarray(observe(state), state.dtype))
 
 
 def _as_control(u: Any, size: int, state: Array) -> Array:
@@ -201,7 +170,7 @@ def _as_control(u: Any, size: int, state: Array) -> Array:
 def _as_memory(memory: Any, state: Array) -> Any:
     """Arrays in the rollout's precision, from whatever numbers a controller begins with."""
     leaves = jax.tree.map(jnp.asarray, memory)
-    return jax.tree.map(lambda x: x.astype(state.dtype if x.dtype.kind == "f" else x.dtype), leaves)
+    return cast(leaves, state.dtype)
 
 
 def _like(memory: Any, before: Any) -> Any:

@@ -19,17 +19,18 @@ from ..core.checks import (
     as_levels,
     as_states,
     is_traced,
-    require_memory,
     require_type,
 )
-from ..core.precision import cast
+from ..core.memory import require_memory
 from ..systems.actuators import as_actuator
 from ..systems.orbit import Goal, as_goal, require_orbit
-from ..systems.system import System, as_system, require_accuracy
+from ..systems.sizes import rough_sizes
+from ..systems.system import System, as_system
 from .controller import Controller, as_controller
-from .loop import Loop, roll_out
+from .loop import Loop, stamp_of_loop
 from .noise import Noise
 from .result import Result
+from .runs import roll_out
 from .tally import DWELL, Criterion
 
 NOISES = ("observation_noise", "process_noise")
@@ -88,18 +89,11 @@ def simulate(
         observe=observe, observation_noise=observation_noise, process_noise=process_noise, key=key,
         record=record, goal=goal, dtype=dtype, check=check,
     )  # fmt: skip
-    items = cast(starts, dtype), np.arange(len(starts), dtype=np.uint32)
-    lanes = preferred_lanes(loop)
-    result = batch.over_batch(roll_out, (cast(loop, dtype),), items, lanes, starts.shape[1])
+    result = roll_out(loop, starts, np.arange(len(starts), dtype=np.uint32), dtype)
     if check:
-        require_accuracy(result.inaccurate)
+        loop.system.require_accuracy(result.inaccurate, starts.shape[1])
     result = dataclasses.replace(result, switch_on=int(switch_on))
     return jax.device_put(result) if batch.is_eager() else result
-
-
-def preferred_lanes(loop: Loop) -> int:
-    costly = loop.record or loop.controller.costly or loop.system.continuous
-    return batch.COSTLY if costly else batch.CHEAP
 
 
 def prepare(
@@ -138,12 +132,12 @@ def prepare(
         remedy = "record fewer starts or steps, or keep only the summary"
         require_memory(f"`record=True` for {count:,} starts of {steps:,} steps", size, remedy)
 
-    eager = batch.is_eager()
+    eager, system = batch.is_eager(), system.stamped(dimension)
     if check and eager:
-        system.audit(starts)
+        system = system.audited(starts)
         if goal.dimension == dimension:
             # Loose, since the plant may have drifted from the one that the goal was found for.
-            allowed = np.maximum(2 * criterion.tol, 0.05 * np.abs(goal.points).max())
+            allowed = np.maximum(2 * criterion.tol, 0.05 * rough_sizes(goal.points))
             require_orbit(system, goal, allowed)
 
     as_steps = np.int32 if eager and not record else int
@@ -159,6 +153,7 @@ def prepare(
         as_steps(steps - switch_on),
         bool(record),
         not eager,
+        stamp_of_loop(system, controller, observe, dimension, observed),
     )
     return loop, starts
 

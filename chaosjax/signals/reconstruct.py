@@ -6,7 +6,7 @@ import numpy as np
 import scipy.special
 from scipy.spatial import KDTree
 
-from ..core.checks import ArrayLike, ChaosError, Delayed, as_count, as_positive, as_recordings
+from ..core.checks import ArrayLike, ChaosError, as_count, as_positive, as_recordings
 from ..regression import local
 from ..regression.regressor import scale_of
 
@@ -38,10 +38,7 @@ def embed(signal: ArrayLike, dimension: int | None = None, delay: int | None = N
         if dimension is None
         else as_count("dimension", dimension, most=1000)
     )
-    states = [
-        lagged(part, dimension, delay).view(Delayed if dimension > 1 else np.ndarray)
-        for part in parts
-    ]
+    states = [lagged(part, dimension, delay) for part in parts]
     states = [part for part in states if len(part)]
     if not states:
         raise ChaosError(f"`signal` is too short for {dimension} values, {delay} samples apart.")

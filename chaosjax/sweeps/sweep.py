@@ -18,15 +18,18 @@ from ..core.checks import (
     as_key,
     as_level,
     as_numbers,
+    as_path,
     as_states,
     require_type,
 )
 from ..core.progress import progress_bar
+from ..files.folders import Folder, as_table, machine
 from ..rollout.controller import as_controller
+from ..rollout.loop import Loop
 from ..rollout.simulate import NOISES, prepare, simulate
 from ..systems.system import System, as_system
-from .store import Store, machine
-from .trials import Starts, run_trials
+from .job import Job
+from .trials import Starts
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,18 +70,16 @@ def sweep(
             `observation_noise`, `process_noise`, `seed`, or any of the system's named parameters.
         steps, key, dtype, options: As for `simulate`.
         tol: As for `simulate`, or a function of the `design` axes' values.
-        folder: Stores cells as they finish. The same call then resumes where it stopped.
+        folder: Stores cells as they finish, for `cx.load`. The same call then resumes where it
+            stopped: it makes the finished controllers again, to check that they are the same.
         progress: Whether to show a progress bar.
     """
-    import pandas as pd
-
     system, key = as_system(system), as_key(key)
     design, trial = as_axes("design", design), as_axes("trial", trial)
     _require_fitting(system, controller, design, trial, tol, options)
     total = as_count(
         "the number of cells", math.prod(map(len, (design | trial).values())), most=_MOST_CELLS
     )
-    designs, trials = _grid(design), _grid(trial)
     if isinstance(starts, int | np.integer) or (isinstance(starts, float) and starts.is_integer()):
         source = Starts(system, None, as_count("starts", starts, most=2**32 - 1), key)
     else:
@@ -87,45 +88,27 @@ def sweep(
         states, _ = as_states("starts", starts, size)
         source = Starts(system, states, len(states), key)
 
-    settings = {"steps": steps, "key": key, "dtype": dtype, **options}
-    identity = {"system": system, "controller": controller, "starts": source[1:3], "tol": tol}
-    store = Store(
-        folder, identity | {"grid": [*design.items(), *trial.items()], "settings": settings}, total
-    )
+    settings = _DEFAULTS | {"steps": steps, "key": key, "dtype": dtype, **options}
     # The loop is built for the largest of each level, and the lanes then bring their own.
     levels = {name: max(trial[name]) for name in ("tol", *NOISES) if name in trial}
+    store = None if folder is None else Folder(as_path("folder", folder))
+    if store is not None:
+        store.open_for(design | trial, total)
     sample = source.block(0, 16)
 
-    with progress_bar(total, "sweep", progress and jax.process_index() == 0) as advance:
-        advance("", len(store.rows))
-        for first, values in zip(range(0, total, len(trials)), designs, strict=True):
-            due = [n for n in range(first, first + len(trials)) if n not in store.rows]
-            if not due:
-                continue
-            try:
-                made = controller(**values) if design else controller
-            except (ValueError, ArithmeticError, RuntimeError) as error:
-                groups: Any = [[{"error": str(error) or repr(error)}] * len(due)]
-            else:
-                given = {"tol": tol(**values) if callable(tol) else tol}
-                loop, _ = prepare(system, made, sample, **_DEFAULTS | settings | given | levels)
-                groups = run_trials(loop, source, [trials[n - first] for n in due], dtype)
-            numbers = iter(due)
-            for rows in groups:
-                store.add({next(numbers): row for row in rows})
-                advance(", ".join(f"{name}={value}" for name, value in values.items()), len(rows))
+    def build(values: dict) -> Loop | str:
+        try:
+            made = controller(**values) if design else controller
+        except (ValueError, ArithmeticError, RuntimeError) as error:
+            return str(error) or repr(error)
+        given = {"tol": tol(**values) if callable(tol) else tol}
+        return prepare(system, made, sample, **settings | given | levels)[0]
 
-    words = "{}:{}".format(*np.asarray(jax.random.key_data(key)))
-    rows = [
-        cell
-        | condition
-        | store.rows[number]
-        | {"key": f"0:{condition['seed']}" if "seed" in condition else words}
-        for number, (cell, condition) in enumerate(itertools.product(designs, trials))
-    ]
-    table = pd.DataFrame(rows)
-    table["error"] = table.pop("error").fillna("") if "error" in table else ""
-    table["key"] = table.pop("key")
+    # With seeds as an axis, each row has a key of its own.
+    words = "" if "seed" in trial else "{}:{}".format(*np.asarray(jax.random.key_data(key)))
+    with progress_bar(total, "sweep", progress and jax.process_index() == 0) as advance:
+        cells = Job(build, _grid(design), _grid(trial), source, dtype, words, store, advance).run()
+    table = as_table(design | trial, cells)
     table.attrs = machine()
     return table
 
@@ -172,5 +155,7 @@ def _require_fitting(
             raise ChaosError(f"Each value of the trial axis {name!r} must be one number.")
         if name == "seed":
             as_counts(name, values, 0)
+        elif type(params.get(name)) is int:
+            raise ChaosError(f"The parameter {name!r} is a count or an index, and cannot vary.")
         elif name not in params:
             as_level(name, values, zero=name != "tol")

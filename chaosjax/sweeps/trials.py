@@ -9,12 +9,11 @@ import jax
 import numpy as np
 from jax import Array
 
-from ..core import batch
 from ..core.precision import cast
 from ..rollout.free import sample_attractor
-from ..rollout.loop import Loop, roll_out
-from ..rollout.result import Result
-from ..rollout.simulate import NOISES, as_noise, preferred_lanes
+from ..rollout.loop import Loop
+from ..rollout.runs import roll_out
+from ..rollout.simulate import NOISES, as_noise
 from ..rollout.totals import Totals
 from ..systems.system import System
 
@@ -62,25 +61,21 @@ def run_trials(
 def _totals(
     loop: Loop, states: np.ndarray, first: int, cells: list[dict], dtype: Any
 ) -> list[Totals]:
-    count, names = len(states), tuple(cells[0])
-    numbers = np.arange(first, first + count, dtype=np.uint32)
-    columns = [np.repeat([_column(name, cell[name]) for cell in cells], count) for name in names]
-    items = np.tile(states, (len(cells), 1)), np.tile(numbers, len(cells)), *columns
-    shared = cast(loop, dtype), names
-    result = batch.over_batch(
-        _varied, shared, cast(items, dtype), preferred_lanes(loop), states.shape[1]
-    )
+    count, numbers = len(states), np.arange(first, first + len(states), dtype=np.uint32)
+    starts, numbers = np.tile(states, (len(cells), 1)), np.tile(numbers, len(cells))
+    result = roll_out(loop, starts, numbers, dtype, varied, varied_values(cells, count))
     return [Totals.of(result, slice(i * count, (i + 1) * count)) for i in range(len(cells))]
 
 
-def _column(name: str, value: Any) -> Any:
-    return np.uint32(value) if name == "seed" else float(value)
+def varied_values(cells: list[dict], count: int) -> dict[str, np.ndarray]:
+    """Each axis's value for every trajectory, with `count` of them in a cell."""
+    kinds = {name: np.uint32 if name == "seed" else float for name in cells[0]}
+    return {n: np.repeat(np.array([c[n] for c in cells], k), count) for n, k in kinds.items()}
 
 
-def _varied(
-    loop: Loop, names: tuple[str, ...], start: Array, number: Array, *values: Array
-) -> Result:
-    changes = dict(zip(names, values, strict=True))
+def varied(loop: Loop, values: dict[str, Array]) -> Loop:
+    """The loop under one trajectory's values of the axes."""
+    changes = dict(values)
     if "tol" in changes:
         tol = changes.pop("tol") + 0 * loop.criterion.tol
         loop = dataclasses.replace(loop, criterion=loop.criterion._replace(tol=tol))
@@ -96,6 +91,7 @@ def _varied(
             noise = eqx.tree_at(lambda noise: noise.keys, noise, keys)
         loop = dataclasses.replace(loop, **{name: noise})
     if changes:
-        system = cast(loop.system.with_params({**loop.system.params, **changes}), start.dtype)
+        dtype = loop.criterion.tol.dtype
+        system = cast(loop.system.with_params({**loop.system.params, **changes}), dtype)
         loop = dataclasses.replace(loop, system=system)
-    return roll_out(loop, start, number)
+    return loop

@@ -17,9 +17,9 @@ from ..core.checks import (
     as_level,
     brief,
     per_component,
-    refuse_kicks,
     require_type,
 )
+from .delays import refuse_kicks
 from .system import Sample, System
 
 
@@ -49,6 +49,10 @@ class Actuator(eqx.Module):
     def apply(self, system: System, state: Array, u: Array, index: Any = 0) -> tuple[Sample, Array]:
         """One step under the control `u`, and the part of `u` that took effect."""
 
+    def size_for(self, observed: int) -> int:
+        """m, as far as an observation of this length shows it."""
+        return self.size(observed)
+
     def clip(self, u: Array) -> Array:
         return u if self.bound is None else lanes.clip(u, -self.bound, self.bound)
 
@@ -73,6 +77,9 @@ class _OnComponents(Actuator):
                 f"numbered 0 to {dimension - 1}."
             )
         return len(self.components)
+
+    def size_for(self, observed: int) -> int:
+        return observed if self.components is None else len(self.components)
 
     def spread(self, u: Array, state: Array) -> Array:
         """Bu, in the shape of a state."""
@@ -159,11 +166,15 @@ class Knob(Actuator):
         return f"Knob({self.name!r}, {brief(self.bound)})"
 
 
-def as_actuator(actuator: Any, dimension: int) -> Actuator:
-    """An actuator that fits states of this dimension. `None` is an unbounded kick."""
+def as_actuator(actuator: Any, dimension: int | None = None) -> Actuator:
+    """An actuator that fits states of this dimension, if that is known. `None` is an unbounded kick.
+
+    A goal's length does not tell it, since the goal may be that of a measurement.
+    """
     actuator = Kick() if actuator is None else actuator
     require_type("actuator", actuator, Actuator, "an actuator, such as cx.Kick(0.01)")
-    actuator.limits(dimension)
+    if dimension is not None:
+        actuator.limits(dimension)
     return actuator
 
 

@@ -4,27 +4,54 @@ from collections.abc import Callable
 from typing import Any
 
 import diffrax
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
+from ..core import lanes
 from ..core.batch import FEW, is_eager
-from ..core.checks import ArrayLike, ChaosError, Numbers, as_count, as_positive, require_type
+from ..core.checks import (
+    ArrayLike,
+    ChaosError,
+    Numbers,
+    as_count,
+    as_positive,
+    is_traced,
+    require_type,
+)
+from ..core.jaxprs import hoisted
 from ..core.precision import in_float64
-from ..core.reverse import hoisted
-from .integrate import Integrator, differentiable, has_kinks
-from .system import Sample, System, advance_batch, as_definition, describe, evaluate
+from ..core.stamps import analysed
+from . import switches
+from .integrate import MAX_STEPS, Integrator, differentiable
+from .params import as_params
+from .solver import has_estimate, orders, require_usable
+from .system import (
+    Sample,
+    System,
+    advance_batch,
+    as_geometry,
+    describe,
+    evaluate,
+    first_params,
+    replaced,
+    stamp_function,
+)
 
 ACCURACY = 1e-6
+# A hundredth of this, for comparison, is all that rounding leaves of float64.
+_TIGHTEST = 1e-12
+# After so many samples, float32 no longer holds the time to a thousandth of one.
+_FLOAT32_SAMPLES = 8192
 
 
 class Flow(System):
     """The flow `ds/dt = field(t, s, params)`, sampled every `dt`.
 
-    Each trajectory chooses its own steps within a sample, so that the sample is right to
-    `tolerance` times the state's size. One that is not is flagged, and an eager call raises.
+    Each trajectory chooses its own steps within a sample, so that each component is right to
+    `tolerance` times its own size. One that is not is flagged, and an eager call raises. The field
+    may have kinks, jumps and pulses: the steps end on them, and derivatives allow for them.
 
     Args:
         field: A pure JAX function, as in Diffrax. It gets the true time, which starts at 0.
@@ -32,8 +59,9 @@ class Flow(System):
         dt: The time between samples.
         solver: Any Diffrax solver. The default is `diffrax.Tsit5()`.
         substeps: Take this many equal steps a sample instead, watched by the solver's error
-            estimate. A solver that has no estimate needs it, and is not watched.
-        tolerance: The error allowed in one sample, relative to the state's largest component.
+            estimate. A solver that has no estimate needs it, and is not watched. A field with
+            a jump or a pulse takes equal steps only where it slides along the jump.
+        tolerance: The error allowed in one sample, relative to the size of each component.
 
     Example:
         >>> decay = cx.Flow(lambda t, s, p: -p["rate"] * s, {"rate": 2}, dt=0.5)
@@ -64,13 +92,15 @@ class Flow(System):
     ) -> None:
         require_type("field", field, Callable, "a function field(t, state, params)")
         self.field = field
-        self.params, self.start, self.domain = as_definition(params, start, domain)
+        self.start, self.domain = as_geometry(start, domain)
+        self.params = first_params(_some_velocity, field, params, self.start)
         self.dt = as_positive("dt", dt)
         self.solver = diffrax.Tsit5() if solver is None else solver
         require_type("solver", self.solver, diffrax.AbstractSolver, "a Diffrax solver")
         self.substeps = None if substeps is None else as_count("substeps", substeps)
         self.tolerance = as_positive("tolerance", tolerance)
-        if substeps is None and not isinstance(self.solver, diffrax.AbstractAdaptiveSolver):
+        require_usable(self.solver)
+        if substeps is None and not has_estimate(self.solver):
             raise ChaosError(
                 f"{type(solver).__name__} has no error estimate to choose its steps by: "
                 "pass `substeps`, the number of steps a sample."
@@ -81,103 +111,169 @@ class Flow(System):
         return True
 
     def velocity(self, time: Any, state: Array) -> Array:
-        return evaluate(
-            "field(t, state, params)", lambda s: self.field(time, s, self.params), state
-        )
+        return _velocity(self.field, self.params, time, state)
 
-    def integrator(self, state: Array, time: Any, force: Array | None) -> Integrator:
+    def integrator(
+        self, state: Array, time: Any, force: Array | None, height: Callable | None = None
+    ) -> Integrator:
         """The integration from `state` at `time`, with a constant force added to the field."""
 
         def field(t: Array, s: Array) -> Array:
-            velocity = self.velocity(time + t, s)
-            return velocity if force is None else velocity + force
+            return self.velocity(t, s) if force is None else self.velocity(t, s) + force
 
-        span, tolerance = (value.astype(state.dtype) for value in (self.dt, self.tolerance))
-        # An embedded estimate can be a thousand times too small for a step across a kink.
-        if self.substeps is None and has_kinks(jax.make_jaxpr(field)(span, state).jaxpr):
-            tolerance = 1e-3 * tolerance
-        return Integrator(field, self.solver, state, span, tolerance)
+        time, span, tolerance = (
+            jnp.asarray(x, state.dtype) for x in (time, self.dt, self.tolerance)
+        )
+        return Integrator(field, self.solver, state, time, span, tolerance, height)
 
     def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:
-        if self.substeps is None:
-            return _adaptive_sample(self.explicit(state), state, index, force)
-        return self.integrator(state, index * self.dt, force).in_equal_steps(self.substeps)
+        def in_equal_steps() -> Sample:
+            return self.integrator(state, index * self.dt, force).in_equal_steps(count)
+
+        count = self.substeps or 0
+        survey = _survey(self, jnp.zeros((), state.dtype), state)
+        if count and not survey.abrupt:
+            sample = in_equal_steps()
+        else:
+            sample = _adaptive_sample(self.adaptive().explicit(state), state, index, force)
+        if count and survey.abrupt:
+            slid: Any = sample.inaccurate
+            across = lanes.if_any(slid, in_equal_steps)
+            sample = jax.tree.map(lambda a, b: jnp.where(slid, a, b), across, sample)
+        if survey.driven and state.dtype == np.float32:
+            sample = sample._replace(inaccurate=sample.inaccurate | (abs(index) > _FLOAT32_SAMPLES))
+        return sample
 
     def explicit(self, state: Array) -> "Flow":
         """The same flow, with whatever its field closes over among its leaves."""
         field = hoisted(self.velocity, jnp.zeros((), state.dtype), state)
-        return eqx.tree_at(
-            lambda f: (f.field, f.params), self, (field, None), is_leaf=lambda x: x is None
-        )
+        return replaced(self, field=field, params=None)
 
     def with_params(self, params: Any) -> "Flow":
-        params, _, _ = as_definition(params, None, None)
-        return eqx.tree_at(lambda flow: flow.params, self, params, is_leaf=lambda x: x is None)
+        return replaced(self, params=as_params(params, self.params))
+
+    def stamped(self, dimension: int) -> "Flow":
+        field, params = stamp_function(_some_velocity, self.field, self.params, dimension)
+        return replaced(self, field=field, params=params)
 
     def refined(self, tolerance: Any) -> "Flow":
-        return eqx.tree_at(lambda flow: flow.tolerance, self, np.asarray(tolerance, float))
+        return replaced(self, tolerance=np.asarray(tolerance, float))
 
     def sampled(self, dt: Any) -> "Flow":
         """The same flow, sampled at another interval."""
-        return eqx.tree_at(lambda flow: flow.dt, self, dt)
+        return replaced(self, dt=dt)
 
     def adaptive(self) -> "Flow":
         """The same flow, choosing its own steps: with the default solver, if its own cannot."""
-        able = isinstance(self.solver, diffrax.AbstractAdaptiveSolver)
-        settings = (self.solver if able else diffrax.Tsit5()), None
-        return eqx.tree_at(
-            lambda f: (f.solver, f.substeps), self, settings, is_leaf=lambda x: x is None
-        )
+        solver = self.solver if has_estimate(self.solver) else diffrax.Tsit5()
+        return self if self.substeps is None else replaced(self, solver=solver, substeps=None)
+
+    def reference(self) -> "Flow":
+        """The same flow, with a solver of an order that can reach a hundredth of the tolerance."""
+        implicit = isinstance(self.solver, diffrax.AbstractImplicitSolver)
+        better = diffrax.Kvaerno5() if implicit else diffrax.Tsit5()
+        tighter = self.refined(self.tolerance / 100)
+        return tighter if orders(self.solver)[0] >= 4 else replaced(tighter, solver=better)
 
     def precise(self) -> "Flow":
-        order: Any = self.solver.order(diffrax.ODETerm(self.field))
-        return self.refined(1e-11) if self.substeps is None and order >= 5 else self
+        return self if self.substeps else self.reference().refined(_TIGHTEST * 10)
 
-    def is_driven(self, state: Numbers) -> bool:
-        """Whether the field reads the time."""
-        jaxpr = jax.make_jaxpr(lambda t, s: self.velocity(t, s))(np.zeros(()), state).jaxpr
-        return any(var is jaxpr.invars[0] for equation in jaxpr.eqns for var in equation.invars)
+    def survey(self, dimension: int) -> switches.Survey:
+        """Whether the field is driven, and how smooth it is."""
+        return analysed(_survey, self, np.zeros(()), np.zeros(dimension))
+
+    def is_driven(self, dimension: int) -> bool:
+        return self.survey(dimension).driven
 
     @in_float64
     def require_time_invariance(self, state: Numbers) -> None:
-        if not (is_eager() and self.is_driven(state)):
+        if not (is_eager() and self.is_driven(len(state))):
             return
-        first, *later = (advance_batch(self, state[None], i).state for i in (0, 1, 2, 37))
-        change = np.abs(np.subtract(later, first)).max()
-        if change > 10 * max(self.tolerance, ACCURACY) * np.abs([state, first[0]]).max():
+        first, *later = (advance_batch(self, state[None], i) for i in (0, 1, 2, 37))
+        change = np.abs([sample.state - first.state for sample in later]).max(axis=0)
+        if np.any(change > 10 * max(self.tolerance, ACCURACY) * first.size):
             raise ChaosError(
                 f"This flow is driven, and its map over dt = {self.dt:g} changes from one step to "
-                f"the next (by {change:.2g}). Set `dt` to the period of the drive."
+                f"the next (by {change.max():.2g}). Set `dt` to the period of the drive."
             )
 
     @in_float64
-    def audit(self, states: Numbers) -> None:
-        if self.substeps is None and is_eager():
-            audit_against(self.refined(self.tolerance / 100), self, self.tolerance, states)
+    def audited(self, states: Numbers, index: int = 0) -> "Flow":
+        if self.substeps is not None or not is_eager():
+            return self
+        return tightened(self, lambda flow: flow, states, index, np.max)
+
+    def require_accuracy(self, inaccurate: Numbers, dimension: int) -> None:
+        if is_traced(inaccurate) or not np.any(inaccurate):
+            return
+        stiff = "pass an implicit `solver`, such as diffrax.Kvaerno5()"
+        if self.substeps is not None:
+            cause = f"Give the flow more `substeps`, or none so that it adapts. If stiff, {stiff}."
+        elif self.survey(dimension).abrupt:
+            cause = (
+                "The state may be sliding along a jump of the field, as under dry friction. Smooth "
+                "the jump, as with tanh(v / width) for sign(v), or step across it with "
+                f"`solver=diffrax.Euler()` and many `substeps`. If the flow is stiff, {stiff}."
+            )
+        elif orders(self.solver)[0] < 4:
+            cause = "The order of its `solver` is too low: use the default, or raise `tolerance`."
+        else:
+            cause = (
+                f"A sample took over {MAX_STEPS:,} steps, or the field was not finite. Shorten "
+                f"`dt` or, if the flow is stiff, {stiff}."
+            )
+        raise ChaosError(
+            f"The integration is inaccurate for {np.sum(inaccurate):,} of {np.size(inaccurate):,} "
+            f"starts. {cause}"
+        )
+
+    def require_sample(self, sample: Sample) -> None:
+        super().require_sample(sample)
+        if not is_traced(sample) and not (finite := np.isfinite(sample.state).all(axis=1)).all():
+            raise ChaosError(
+                f"The orbit from state number {np.argmin(finite)} diverges within one sample."
+            )
 
     def __repr__(self) -> str:
         return f"Flow({describe(self.field, self.params)}, dt={self.dt})"
 
 
-def audit_against(
-    tighter: System,
-    system: System,
-    tolerance: Numbers,
-    states: Numbers,
-    floor: Any = 0,
-    worst: Any = np.nanmax,
-) -> None:
-    """Compare with a tighter integration, since chaos can amplify errors within a sample."""
-    states = states[:: -(-len(states) // FEW)]
-    usual, tight = (advance_batch(each, states).state for each in (system, tighter))
-    sizes = np.maximum(np.abs([states, tight]).max(axis=(0, 2)), floor)
-    errors = np.abs(usual - tight).max(axis=1) / np.where(sizes > 0, sizes, 1)
-    error = worst(errors) if np.isfinite(errors).any() else 0
-    if error > max(tolerance, ACCURACY):
-        raise ChaosError(
-            f"The integration is inaccurate: errors grow to {error:.1e} of the "
-            "state's size within one sample. Give the flow a shorter `dt` or a smaller `tolerance`."
-        )
+def _velocity(field: Callable, params: Any, time: Any, state: Array) -> Array:
+    return evaluate("field(t, state, params)", lambda s: field(time, s, params), state)
+
+
+def _some_velocity(field: Callable, params: Any, state: Array) -> Array:
+    """The velocity at a time that is just as unknown as the state, for tracing."""
+    return _velocity(field, params, state.sum(), state)
+
+
+def _survey(flow: Flow, time: Array, state: Array) -> switches.Survey:
+    return switches.survey(flow.velocity, time, state)
+
+
+def tightened(
+    flow: Flow, sampler: Callable[[Flow], System], states: Numbers, index: int, worst: Callable
+) -> Flow:
+    """The flow, at a tolerance at which the samples of `sampler(flow)` keep its promise.
+
+    Chaos can amplify errors within a sample, so a few are compared with a tighter integration.
+    `worst` makes one figure of their errors.
+    """
+    states, promised = states[:: -(-len(states) // FEW)], max(flow.tolerance, ACCURACY)
+    while True:
+        pair = flow, flow.reference()
+        usual, tight = (advance_batch(sampler(each), states, index) for each in pair)
+        errors = (np.abs(usual.state - tight.state) / usual.size).max(axis=1)
+        # A run that is flagged says nothing of this error, and is reported by whoever uses it.
+        errors = errors[np.isfinite(errors) & ~usual.inaccurate & ~tight.inaccurate]
+        if not len(errors) or worst(errors) <= promised:
+            return flow
+        if flow.tolerance <= _TIGHTEST:
+            raise ChaosError(
+                f"The integration is inaccurate: errors grow to {worst(errors):.1e} of a "
+                "component's size within one sample, however small its steps. Shorten `dt`."
+            )
+        flow = flow.refined(max(flow.tolerance * promised / worst(errors) / 4, _TIGHTEST))
 
 
 @differentiable

@@ -2,6 +2,11 @@
 
 The loops are ours and the steps are Diffrax's: `diffeqsolve` carries far more than one sample
 needs, and cannot run on scalars.
+
+Each component's error is judged by that component's own size, so no choice of units matters. No
+step crosses a switch of the field: the steps close in on it, and a last tiny Euler step, a hop,
+takes the state across. The length of a hop is differentiated, which gives the derivatives their
+jump (the saltation matrix).
 """
 
 import functools
@@ -14,15 +19,32 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jax.extend.core import jaxprs_in_params
 
 from ..core import lanes
 from ..core.reverse import by_jacobian
-from .solver import prepared
-from .system import DIVERGED, Sample
+from ..core.rounding import magnitude
+from . import switches
+from .solver import Stepper
+from .switches import Reading
+from .system import Sample
 
 MAX_STEPS = 20_000
-_KINKS = frozenset("abs ceil clamp floor ge gt le lt max min rem round sign".split())
+# A component far from zero, such as a phase, is as large as this many times its motion in a
+# sample, but at least this share of its value.
+_MOTIONS, _OFFSET_SHARE = 30.0, 1e-4
+# An error estimate can be this many times too small for a step across a kink.
+_ACROSS_KINK = 1e3
+# A component that begins at zero has no size. This is far below that of any physical quantity.
+_NEGLIGIBLE = 1e-50
+
+
+class Nearby(NamedTuple):
+    """What is known of the switches around a state."""
+
+    reading: Reading
+    velocity: Array
+    # A hop goes this many roundings of the time too far. It grows with each hop in a row.
+    excess: Array
 
 
 class Cursor(NamedTuple):
@@ -31,141 +53,258 @@ class Cursor(NamedTuple):
     time: Array
     state: Array
     memory: Any
-    probe: Any
+    size: Array
+    probe: Array | None
+    nearby: Nearby | None
     step_size: Array
     attempts: Array
 
 
 class Integrator:
-    """The solution of `ds/dt = field(t, s)` from `state` at t = 0, on the time scale `span`."""
+    """The solution of `ds/dt = field(t, s)` from `state` at `time`, on the time scale `span`.
+
+    With a `height`, a function of the state, its zeros are located as those of a switch are.
+    """
 
     def __init__(
-        self, field: Callable, solver: Any, state: Array, span: Array, tolerance: Array
+        self,
+        field: Callable[[Array, Array], Array],
+        solver: diffrax.AbstractSolver,
+        state: Array,
+        time: Array,
+        span: Array,
+        tolerance: Array,
+        height: Callable[[Array], Array] | None = None,
     ) -> None:
-        self.field, self.stock, self.span = field, solver, span
-        self.term: Any = diffrax.ODETerm(lambda t, s, _: field(t, s))
-        self.tolerance = lanes.larger(tolerance, 100 * jnp.finfo(state.dtype).eps)
-        self.size = lanes.norm(state)
-        rtol = 0.1 * self.tolerance
-        self.solver = prepared(solver, rtol, rtol * self.size + jnp.finfo(state.dtype).tiny)
-        zero = jnp.zeros_like(span)
-        memory = self.solver.init(self.term, zero, span, state, None)
-        self.beginning = Cursor(zero, state, memory, None, span, jnp.int32(0))
+        self.origin, self.start, self.span, self.height = time, state, span, height
+        self.solver, self.absolute, self.floats = solver, field, jnp.finfo(state.dtype)
+        self.survey = switches.survey(field, time, state)
+        self.tolerance = lanes.larger(tolerance, 100 * self.floats.eps)
+        self.stepper = Stepper(self.field, solver, state, self.tolerance)
+        # A step of a lower order is so much shorter.
+        self.most_steps = MAX_STEPS * 10 ** max(4 - self.stepper.order, 0)
 
-    def step(self, t0: Array, t1: Array, state: Array, memory: Any) -> tuple[Array, Array, Any]:
-        """One step of the solver: the state, its error as a share of its size, and the memory."""
-        following, error, _, memory, result = self.solver.step(
-            self.term, t0, t1, state, None, memory, False
-        )
-        if error is None:
-            return following, jnp.zeros_like(t0), memory
-        size = lanes.larger(lanes.norm(following), self.size) + jnp.finfo(state.dtype).tiny
-        sound = jnp.isfinite(error.sum()) & (result == diffrax.RESULTS.successful)
-        return following, jnp.where(sound, lanes.norm(error) / size, jnp.inf), memory
+    def field(self, time: Array, state: Array) -> Array:
+        return self.absolute(self.origin + time, state)
 
-    def begin(self, probed: bool) -> Cursor:
-        """The cursor at t = 0. A probed one also keeps the error of derivatives in check."""
-        state = self.beginning.state
-        probe = np.cos(np.arange(len(state)), dtype=state.dtype) if probed else None
-        # The first step tries to move the state by 7% of its size.
-        part = 0.07 * self.size / (self.span * lanes.norm(self.field(self.beginning.time, state)))
-        first = self.span * lax.stop_gradient(jnp.where(part < 1, lanes.larger(part, 0.02), 1))
-        finite = jnp.all(jnp.isfinite(state))
-        return self.beginning._replace(probe=probe, step_size=jnp.where(finite, first, 0))
+    @functools.cached_property
+    def noise(self) -> Array:
+        """The rounding error of the field, below which no step can bring its error."""
+        return self.floats.eps * magnitude(self.absolute, self.origin, self.start)
 
-    def _probe(self, at: Cursor, time: Array) -> tuple[Array, Array]:
-        """A small displacement after the step, scaled to size one, and the step's error in it.
-
-        At an equilibrium the state has no error to choose the steps by, but its derivatives have.
-        """
-
-        def linearised(t: Array, v: Array) -> Array:
-            return jax.jvp(lambda s: self.field(t, s), (at.state,), (v,))[1]
-
-        linear = Integrator(linearised, self.stock, at.probe, self.span, self.tolerance)
-        memory = linear.solver.init(linear.term, at.time, time, at.probe, None)
-        probe, error = lax.stop_gradient(linear.step(at.time, time, at.probe, memory)[:2])
-        # A field may have no derivative where it has a value.
-        sound = jnp.isfinite(linearised(at.time, at.probe).sum())
-        return jnp.where(sound, probe / lanes.norm(probe), at.probe), jnp.where(sound, error, 0)
+    def _size(self, state: Array) -> Array:
+        start, state = lax.stop_gradient((self.start, state))
+        value = lanes.larger(jnp.abs(start), jnp.abs(state))
+        moved = _MOTIONS * jnp.abs(state - start) + _OFFSET_SHARE * value
+        return jnp.where(moved < value, moved, value)
 
     def in_equal_steps(self, count: int) -> Sample:
         """The state after `span`, flagged if the error estimates add up to over the tolerance."""
-        h = self.span / count
+        h, zeros = self.span / count, jnp.zeros_like(self.start)
 
         def body(index: Array, carry: tuple) -> tuple:
-            state, total, memory = carry
-            state, error, memory = self.step(index * h, index * h + h, state, memory)
-            return state, total + error, memory
+            state, size, total, memory = carry
+            state, error, memory = self.stepper.step(index * h, index * h + h, state, memory)
+            return state, lanes.larger(jnp.abs(state), size), total + error, memory
 
-        zero, state, memory, *_ = self.beginning
-        state, total, _ = lanes.repeat(body, (state, zero, memory), count)
-        return Sample(state, self.span, total > self.tolerance)
+        init = self.start, jnp.abs(self.start), zeros, self.stepper.init(0 * h, h, self.start)
+        state, size, total, _ = lanes.repeat(body, init, count)
+        size, total = lax.stop_gradient((size, total))
+        # These steps cannot shrink while a component passes through zero, so one that is within a
+        # factor of 100 of the largest counts as equally large.
+        excess = total - self.tolerance * jnp.minimum(lanes.norm(size), 100 * size)
+        doubtful = ~jnp.all(excess <= 0)
+
+        def beyond_rounding() -> Array:
+            noise = self.floats.eps * magnitude(self.absolute, self.origin, self.start)
+            return ~jnp.all(excess <= self.span * noise + _NEGLIGIBLE)
+
+        return Sample(state, self.span, doubtful & lanes.if_any(doubtful, beyond_rounding), size)
 
     def in_adaptive_steps(self, probed: bool) -> Sample:
         """The state after `span`."""
         end = lanes.while_any(
             lambda at: at.step_size > 0, lambda at: self.attempt(at, self.span), self.begin(probed)
         )
-        return self.outcome(end.state, self.span, end.time >= self.span)
+        finished = end.time >= self.span
+        # An unfinished integration has diverged if its state blew up, and is else inaccurate.
+        reference = 100 * lanes.larger(lanes.norm(self.start), 1.0)
+        diverged = ~finished & ~jnp.all(jnp.abs(end.state) < reference)
+        state = jnp.where(diverged, jnp.nan, end.state)
+        return Sample(state, self.span, ~finished & ~diverged, self.resolved_size(end))
 
-    def attempt(self, at: Cursor, end: Array, share: Any = None) -> Cursor:
+    def resolved_size(self, at: Cursor) -> Array:
+        """Each component's size, or that at which rounding would use up the tolerance."""
+        rounding = 100 * (at.time * self.noise + self.floats.eps * jnp.abs(at.state))
+        size = lanes.larger(lanes.larger(at.size, jnp.abs(self.start)), jnp.abs(at.state))
+        return lax.stop_gradient(size + (rounding + _NEGLIGIBLE) / self.tolerance)
+
+    def begin(self, probed: bool) -> Cursor:
+        """The cursor at the start. A probed one also keeps the error of derivatives in check."""
+        state, zero = self.start, jnp.zeros_like(self.span)
+        velocity, size = self.field(zero, state), lax.stop_gradient(jnp.abs(state))
+        probe = np.cos(np.arange(len(state)), dtype=state.dtype) * _unit(size) if probed else None
+        self.floor = self.floats.tiny + jnp.where(size == 0, _NEGLIGIBLE, 0).astype(state.dtype)
+        # The first step is a share of the time in which the components would change by themselves.
+        rate = jnp.mean(jnp.abs(velocity) / (size + self.span * jnp.abs(velocity) + self.floor))
+        part = FIRST * (1 - rate) / rate
+        first = self.span * lax.stop_gradient(jnp.where(part < 1, lanes.larger(part, 0.02), 1))
+        locates = self.survey.switches or self.height is not None
+        return Cursor(
+            time=zero,
+            state=state,
+            memory=self.stepper.init(zero, self.span, state),
+            size=_OFFSET_SHARE * size,
+            probe=probe,
+            nearby=self._nearby(zero, state, 1) if locates else None,
+            step_size=jnp.where(jnp.isfinite(state.sum() + 0 * self.noise.sum()), first, 0),
+            attempts=jnp.int32(0),
+        )
+
+    def attempt(self, at: Cursor, end: Array, share: float | None = None) -> Cursor:
         """Try one step, no further than `end`, and choose the next one's size: zero to stop.
 
         The step may use `share` of the tolerance, by default one that suits its part of `span`.
         """
-        time = at.time + at.step_size
+        length, hops = (at.step_size, False) if at.nearby is None else self._towards_switch(at)
+        time = at.time + length
         time = jnp.where(time < end, time, end)
         h = time - at.time
-        state, error, memory = self.step(at.time, time, at.state, at.memory)
+        state, error, memory = self.stepper.step(at.time, time, at.state, at.memory)
+        if at.nearby is not None:
+            state = jnp.where(hops, at.state + h * at.nearby.velocity, state)
+        size = lanes.larger(self._size(state), at.size)
+
+        allowed = self.tolerance * (self._share(h) if share is None else share)
+        if self.survey.hidden:
+            allowed = allowed / _ACROSS_KINK
+        # The first move of a component is all error, by its own size. So it must be a short one.
+        error = jnp.where((at.size == 0) & (h < 1e-6 * self.span), 0, error)
+        excess = lanes.norm(error / (allowed * size + h * self.noise + self.floor))
         probe = None
         if at.probe is not None:
-            probe, probe_error = self._probe(at, time)
-            error = lanes.larger(probe_error, error)
-        if share is None:
-            # Less a margin for the growth of its error, which is wider the more steps there are.
-            # The floor lets it cross a jump in the field.
-            part = lanes.larger(h * (1 / self.span), 1e-3)
-            share = part * lanes.clip(3 * part, 0.03, 0.5)
-        excess = lanes.stored(jnp.where(h > 0, error / (self.tolerance * share), jnp.inf))
-        moved: Any = jax.tree.map(
-            lambda new, old: jnp.where(excess <= 1, new, old), (time, state, memory, probe), at[:4]
-        )
+            probe, probe_error = self._probe(at, time, size)
+            excess = lanes.larger(probe_error / allowed, excess)
+        sound = jnp.isfinite(error.sum() + state.sum())
+        excess = jnp.where((h > 0) & sound, excess, jnp.inf)
+
+        trial = Cursor(time, state, memory, size, probe, None, h, at.attempts + 1)
+        if at.nearby is None:
+            excess = lanes.stored(excess)
+            trial, accepted = trial._replace(step_size=h * self._growth(excess)), excess <= 1
+        else:
+            trial, accepted = self._judged_at_switches(at, trial, excess, hops)
+        accepted &= at.step_size > 0
+        moved = jax.tree.map(lambda new, old: jnp.where(accepted, new, old), trial[:6], at[:6])
+        bounded = lanes.norm(at.state) < np.sqrt(self.floats.max)
+        goes_on = (moved[0] < end) & bounded & (at.attempts < self.most_steps) & (at.step_size > 0)
+        step_size = lax.stop_gradient(jnp.where(goes_on, trial.step_size, 0))
+        return Cursor(*moved, step_size, at.attempts + (at.step_size > 0))  # type: ignore[call-arg]
+
+    def _share(self, h: Array) -> Array:
+        """The share of the tolerance that a step may use."""
+        part = h * (1 / self.span)
+        if not self.stepper.extrapolates:  # The estimates are the errors, and they add up.
+            return lanes.larger(part, 1 / self.most_steps) / 2
+        # The error is of a higher order than its estimate. Chaos amplifies it within the sample,
+        # the more so the more steps there are.
+        least = LEAST if self.stepper.order > 3 else 0.03
+        return lanes.clip(SHARE * part * part, least, 0.5)
+
+    def _growth(self, excess: Array) -> Array:
         # Square roots stand in for the power 1/(order - 1), which has no SIMD form.
-        order = self.solver.error_order(self.term) or 2
-        for _ in range(math.ceil(math.log2(max(order - 1, 2)))):
+        for _ in range(math.ceil(math.log2(max(self.stepper.error_order - 1, 2)))):
             excess = jnp.sqrt(excess)
-        step_size = lax.stop_gradient(h * lanes.clip(0.9 / excess, 0.05, 5.0))
-        bounded = lanes.norm(at.state) < DIVERGED * lanes.larger(self.size, 1.0)
-        goes_on = (moved[0] < end) & bounded & (at.attempts < MAX_STEPS)
-        return Cursor(*moved, jnp.where(goes_on, step_size, 0), at.attempts + 1)  # type: ignore[call-arg]
+        return lanes.clip(0.9 / excess, 0.05, 5.0)
 
-    def outcome(self, state: Array, elapsed: Array, finished: Array) -> Sample:
-        """An unfinished integration has diverged if its state blew up, and is else inaccurate."""
-        diverged = ~finished & ~jnp.all(jnp.abs(state) < 100 * lanes.larger(self.size, 1.0))
-        return Sample(jnp.where(diverged, jnp.nan, state), elapsed, ~finished & ~diverged)
+    def _probe(self, at: Cursor, time: Array, size: Array) -> tuple[Array, Array]:
+        """A small displacement after the step, scaled to size one, and the step's error in it.
+
+        At an equilibrium the state has no error to choose the steps by, but its derivatives have.
+        """
+        t0, t1, state, before = lax.stop_gradient((at.time, time, at.state, at.probe))
+
+        def linearised(t: Array, v: Array) -> Array:
+            return jax.jvp(lambda s: self.field(t0, s), (state,), (v,))[1]
+
+        linear = Stepper(linearised, self.solver, before, self.tolerance)
+        probe, error, _ = lax.stop_gradient(
+            linear.step(t0, t1, before, linear.init(t0, t1, before))
+        )
+        weights = 1 / _unit(lanes.larger(size, lax.stop_gradient(jnp.abs(self.start))))
+        length = lanes.norm(probe * weights)
+        error = lanes.norm(error * weights) / lanes.larger(lanes.norm(before * weights), length)
+        # A field may have no derivative where it has a value.
+        sound = jnp.isfinite(linearised(t0, before).sum())
+        error = jnp.where(jnp.isfinite(probe.sum()), error, jnp.inf)
+        return jnp.where(sound, probe / length, before), jnp.where(sound, error, 0)
+
+    def _nearby(self, time: Array, state: Array, excess: Any) -> Nearby:
+        velocity = self.field(time, state)
+        reading = switches.read(self.absolute, self.origin + time, state, velocity, self.height)
+        return Nearby(reading, velocity, jnp.asarray(excess, state.dtype))
+
+    def is_stalled(self, nearby: Nearby) -> Array:
+        """Whether hops lead nowhere: the switch is one of rounding, or the state slides on it."""
+        return nearby.excess > self.floats.eps**-0.6
+
+    def _towards_switch(self, at: Cursor) -> tuple[Array, Array]:
+        """The length of the next step, and whether it is a hop."""
+        nearby: Any = at.nearby
+        wait = jnp.where(self.is_stalled(nearby), jnp.inf, nearby.reading.wait)
+        tick = lax.stop_gradient(self.floats.eps * (jnp.abs(self.origin) + at.time + at.step_size))
+        # Euler's error is the square of this share of a step, a millionth of the tolerance.
+        hops = wait <= 1e-3 * jnp.sqrt(self.tolerance) * at.step_size + 4 * tick
+        # A step stops short by more than the path's curvature is likely to make up. What is left
+        # shrinks quadratically, as in Newton's method.
+        short = lax.stop_gradient(0.2 * wait * lanes.clip(wait / at.step_size, 0, 1) + 2 * tick)
+        length = jnp.where(hops, wait + nearby.excess * tick, wait - short)
+        # Only a step that ends next to the switch need move with it.
+        length = jnp.where(wait < 0.1 * at.step_size, length, lax.stop_gradient(length))
+        return jnp.where(hops | (length < at.step_size), length, at.step_size), hops
+
+    def _judged_at_switches(
+        self, at: Cursor, trial: Cursor, excess: Array, hops: Array
+    ) -> tuple[Cursor, Array]:
+        """The trial with its switches and the next step's size, and whether to accept it."""
+        before: Any = at.nearby
+        nearby = self._nearby(trial.time, trial.state, jnp.where(hops, 16 * before.excess, 1))
+        jumped = switches.changed(before.reading.jumps, nearby.reading.jumps)
+        kinked = switches.changed(before.reading.kinks, nearby.reading.kinks)
+        stalled, h = self.is_stalled(before), trial.step_size
+        excess = lanes.stored(jnp.where(jumped | kinked, _ACROSS_KINK * excess, excess))
+        passes = (excess <= 1) & (stalled | ~jumped)
+        step_size = jnp.where((jumped | kinked) & ~passes, h / 2, h * self._growth(excess))
+        # A step that was cut short for a switch says nothing against a longer one.
+        cut = hops | (passes & (h < 0.99 * at.step_size))
+        step_size = jnp.where(cut, lanes.larger(step_size * ~hops, at.step_size), step_size)
+        sliding = stalled & (step_size < self.floats.eps**0.5 * self.span)
+        fresh = self.stepper.init(trial.time, trial.time + step_size, trial.state)
+        memory = jax.tree.map(lambda a, b: jnp.where(hops, a, b), fresh, trial.memory)
+        step_size = jnp.where(sliding, 0, step_size)
+        return trial._replace(memory=memory, nearby=nearby, step_size=step_size), hops | passes
 
 
-def has_kinks(jaxpr: Any) -> bool:
-    """Whether a traced function may have a jump or a corner."""
-    return any(
-        (eqn.primitive.name in _KINKS and jnp.issubdtype(eqn.invars[0].aval.dtype, jnp.floating))
-        or any(map(has_kinks, jaxprs_in_params(eqn.params)))
-        for eqn in jaxpr.eqns
-    )
+FIRST, SHARE, LEAST = 0.07, 3.0, 1e-3
+
+
+def _unit(size: Array) -> Array:
+    """A size to measure each component in, where one of zero has none of its own."""
+    return jnp.where(size > np.finfo(size.dtype).tiny ** 0.5, size, 1)
 
 
 def differentiable(integrate: Callable[..., Sample]) -> Callable[..., Sample]:
     """`integrate(probed, ...)` without its first argument: it is probed when differentiated."""
 
     def in_floats(probed: bool, *arguments: Any) -> Array:
-        state, elapsed, inaccurate = integrate(probed, *arguments)
-        return jnp.append(state, jnp.array([elapsed, inaccurate], state.dtype))
+        state, elapsed, inaccurate, size = integrate(probed, *arguments)
+        return jnp.concatenate([state, size, jnp.array([elapsed, inaccurate], state.dtype)])
 
     solve = by_jacobian(functools.partial(in_floats, False), functools.partial(in_floats, True))
 
     def sample(*arguments: Any) -> Sample:
         result = solve(*arguments)
-        return Sample(result[:-2], result[-2], result[-1] > 0)
+        state, size = jnp.split(result[:-2], 2)
+        return Sample(state, result[-2], result[-1] > 0, size)
 
     return sample

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,7 +9,7 @@ from jax import Array
 
 from ..core.checks import ArrayLike, ChaosError, Numbers, as_counts, as_number, require_type
 from .graph import Graph
-from .system import Map, Sample, System
+from .system import Map, Sample, System, replaced
 
 
 class Network(System):
@@ -72,7 +71,10 @@ class Network(System):
         return Sample((free + self.coupling * (self.graph.mean(free) - free)).ravel())
 
     def with_params(self, params: Any) -> "Network":
-        return eqx.tree_at(lambda network: network.node, self, self.node.with_params(params))
+        return replaced(self, node=self.node.with_params(params))
+
+    def stamped(self, dimension: int) -> "Network":
+        return replaced(self, node=self.node.stamped(dimension // self.nodes))
 
     def __repr__(self) -> str:
         return f"Network({self.nodes:,} × {self.node}, coupling={self.coupling})"

@@ -1,6 +1,5 @@
 """Periodic orbits, the goals of control."""
 
-import dataclasses
 from typing import Any
 
 import equinox as eqx
@@ -10,7 +9,7 @@ from jax import Array
 
 from ..core import lanes
 from ..core.checks import ArrayLike, ChaosError, Numbers, as_numbers, brief, is_traced
-from .system import System, advance_batch
+from .system import System, advance_batch, replaced
 
 
 class Orbit(eqx.Module):
@@ -57,6 +56,15 @@ class Orbit(eqx.Module):
         in_turn = jnp.all(jnp.abs(state - self.point(phase)) <= tol)
         if self.period == 1:
             return in_turn, in_turn, None, None
+        # A shorter orbit can lie within `tol` all the way round. It would be at one place for two
+        # points that are a divisor of the period apart, so the state must be nearer to its own.
+        for factor in _prime_factors(self.period):
+            ahead = phase + self.period // factor
+            own, other = self.point(phase), self.point(ahead - self.period * (ahead >= self.period))
+            apart = (own - other) / tol
+            # Points of a measurement's orbit may coincide, but for their rounding.
+            coincide = lanes.norm(apart) < 1e-6
+            in_turn &= coincide | (jnp.sum((state - (own + other) / 2) / tol * apart) > 0)
         nearest = self.nearest(state, tol)
         near = jnp.all(jnp.abs(state - self.point(nearest)) <= tol)
         following = (jnp.where(p + 1 < self.period, p + 1, 0) for p in (phase, nearest))
@@ -71,11 +79,21 @@ class Orbit(eqx.Module):
         return f"{type(self).__name__}({', '.join(parts)})"
 
 
+def _prime_factors(number: int) -> list[int]:
+    factors: list[int] = []
+    for candidate in range(2, number + 1):
+        if number % candidate == 0 and all(candidate % factor for factor in factors):
+            factors.append(candidate)
+    return factors
+
+
 class Cycle(Orbit):
     """A periodic orbit of an autonomous flow, whose `period` is a time.
 
     Its `points` are equally spaced in time, and one of its `multipliers` is 1. A state is on it
     when within `tol` of the polygon through them, and has moved along it since the last sample.
+    If the cycle is so small that `tol` covers its inside, the state must also be within a quarter
+    of its radius.
     """
 
     @property
@@ -97,7 +115,8 @@ class Cycle(Orbit):
 
         init = jnp.full((), jnp.inf, state.dtype), jnp.zeros((), state.dtype)
         distance, place = lanes.repeat(compare, init, count)
-        near = (distance <= 1) & jnp.isfinite(state.sum())
+        radius = jnp.abs(corners - corners.mean(axis=0)).max()
+        near = (distance <= jnp.minimum(1, radius / 4)) & jnp.isfinite(state.sum())
         return near & (jnp.abs(place - phase) > 1e-6), near, place, place
 
     def _shown(self) -> dict[str, Any]:
@@ -124,8 +143,8 @@ def as_goal(goal: Any, dimension: int | None = None) -> Orbit:
     if not isinstance(goal, Orbit):
         points = as_numbers("goal", goal)
         orbit = Orbit(points if points.ndim > 1 else points.reshape(1, -1))
-    elif not eqx.is_array(goal.points):
-        orbit = dataclasses.replace(goal, points=as_numbers("goal", goal.points))
+    elif not isinstance(goal.points, Array):  # The user may reuse a NumPy array.
+        orbit = replaced(goal, points=as_numbers("goal", goal.points))
     if orbit.points.ndim != 2 or dimension not in (None, orbit.dimension):
         d = dimension or "d"
         raise ChaosError(

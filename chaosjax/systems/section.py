@@ -1,9 +1,8 @@
 """The Poincaré section of a flow, as a system in its own right."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import equinox as eqx
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -21,13 +20,12 @@ from ..core.checks import (
     require_type,
 )
 from ..core.precision import cast, in_float64
-from .flow import Flow, audit_against
-from .integrate import MAX_STEPS, Cursor, Integrator, differentiable
-from .system import Sample, System
+from .flow import Flow, tightened
+from .integrate import Cursor, differentiable
+from .system import Sample, System, replaced
 
 # The share of the tolerance that one step may use, of the hundred or so in a return.
 _STEP_SHARE = 1e-3
-_NEWTON_STEPS = 4
 
 
 class Section(System):
@@ -127,13 +125,11 @@ class Section(System):
     def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:
         force = None if force is None else self._with_component(force, 0)
         lifted = self.lift(state)
-        return _return(
-            self.of(self.flow.explicit(lifted)), lifted, jnp.zeros((), state.dtype), force
-        )
+        return _return(self.of(self.flow.explicit(lifted)), lifted, force)
 
     def of(self, flow: Flow) -> "Section":
         """The same plane, through another flow."""
-        return eqx.tree_at(lambda section: section.flow, self, flow)
+        return replaced(self, flow=flow)
 
     def with_params(self, params: Any) -> "Section":
         return self.of(self.flow.with_params(params))
@@ -144,14 +140,18 @@ class Section(System):
     def precise(self) -> "Section":
         return self.of(self.flow.precise())
 
+    def stamped(self, dimension: int) -> "Section":
+        return self.of(self.flow.stamped(dimension + 1))
+
     @in_float64
-    def audit(self, states: Numbers) -> None:
+    def audited(self, states: Numbers, index: int = 0) -> "Section":
+        if not batch.is_eager():
+            return self
         # A return that all but grazes the plane is sensitive in itself, so the median decides.
-        if batch.is_eager():
-            tolerance, size = self.flow.tolerance, np.abs(self.offset)
-            audit_against(
-                self.refined(tolerance / 100), self, tolerance, states, size, np.nanmedian
-            )
+        return self.of(tightened(self.flow, self.of, states, 0, np.median))
+
+    def require_accuracy(self, inaccurate: Numbers, dimension: int) -> None:
+        self.flow.require_accuracy(inaccurate, dimension + 1)
 
     def __repr__(self) -> str:
         if is_traced(self):
@@ -162,77 +162,34 @@ class Section(System):
         return f"Section({self.flow}, {plane}, {'upwards' if self.sign > 0 else 'downwards'})"
 
 
-class _Search(NamedTuple):
-    """An integration that stops before the step that crosses. That step's size is `bracket`."""
-
-    at: Cursor
-    height: Array
-    rate: Array
-    bracket: Array
-    beyond: Array  # The height after it.
-
-
 @differentiable
-def _return(probed: bool, section: Section, state: Array, height: Array, force: Any) -> Sample:
-    """The next crossing after the flow's `state`, which is `height` above the plane."""
-    integrator = section.flow.integrator(state, 0, force)
-    horizon = jnp.sqrt(jnp.finfo(state.dtype).max)
+def _return(probed: bool, section: Section, state: Array, force: Any) -> Sample:
+    """The next crossing after the flow's `state`."""
+    integrator = section.flow.integrator(state, 0, force, section.height)
+    floats = jnp.finfo(state.dtype)
 
-    def rate(state: Array) -> Array:
-        return jax.jvp(section.height, (state,), (integrator.field(height, state),))[1]
+    def go_on(carry: tuple[Cursor, Array]) -> tuple[Cursor, Array]:
+        at: Any = carry[0]
+        to: Any = integrator.attempt(at, np.sqrt(floats.max), _STEP_SHARE)
+        crosses = ~at.nearby.reading.jumps[0] & to.nearby.reading.jumps[0]
+        # A start that rounding has put just below the plane has not yet left it.
+        crosses &= to.time > floats.eps**0.5 * at.step_size
+        return to._replace(step_size=jnp.where(crosses, 0, to.step_size)), carry[1] | crosses
 
-    def go_on(search: _Search) -> _Search:
-        at, g0, r0 = search[:3]
-        to = integrator.attempt(at, horizon, _STEP_SHARE)
-        h, g1, r1 = to.time - at.time, section.height(to.state), rate(to.state)
-        # A step may cross the plane twice if its two end tangents meet on the other side.
-        apex = g0 + r0 * (g1 - g0 - r1 * h) / (r0 - r1)
-        twice = (h > 1e-4 * at.time) & (r0 * r1 < 0) & (apex * g1 < 0) & (g0 * g1 >= 0)
-        crosses = (h > 0) & (g0 < 0) & (g1 >= 0)
-        again = lax.stop_gradient(jnp.where(crosses | (to.step_size == 0), 0, h / 2))
-        stay = search._replace(
-            at=at._replace(step_size=again, attempts=to.attempts),
-            bracket=jnp.where(crosses, h, search.bracket),
-            beyond=jnp.where(crosses, g1, search.beyond),
-        )
-        move = search._replace(at=to, height=jnp.where(h > 0, g1, g0), rate=r1)
-        return jax.tree.map(lambda a, b: jnp.where(twice | crosses, a, b), stay, move)
-
-    zero = jnp.zeros_like(height)
-    search = _Search(integrator.begin(probed), height, rate(state), zero, zero)
-    search = lanes.while_any(lambda search: search.at.step_size > 0, go_on, search)
-
-    state, time = _on_plane(section, integrator, search, rate)
-    returned = search.bracket > 0
-    # Out of steps, an orbit that got nowhere was too stiff, and one that got far never returns.
-    stuck = ~returned & (search.at.attempts > MAX_STEPS) & (search.at.time < integrator.span)
-    return Sample(section.project(jnp.where(returned | stuck, state, jnp.nan)), time, stuck)
-
-
-def _on_plane(section: Section, integrator: Integrator, search: _Search, rate: Any) -> tuple:
-    """The state and the time of the crossing, by Newton's method inside its step."""
-    at, bracket = search.at, search.bracket
-
-    def improve(_: Array, carry: tuple) -> tuple:
-        guess, low, high, _, _ = carry
-        state = integrator.step(at.time, at.time + guess, at.state, at.memory)[0]
-        height = section.height(state)
-        low, high = jnp.where(height < 0, guess, low), jnp.where(height < 0, high, guess)
-        better = guess - height / rate(state)
-        better = jnp.where((better >= low) & (better <= high), better, (low + high) / 2)
-        return *lax.stop_gradient((better, low, high)), guess, state
-
-    share = search.height / jnp.where(bracket > 0, search.height - search.beyond, 1)
-    guess, bracket = lax.stop_gradient((bracket * share, bracket))
-    init = guess, jnp.zeros_like(guess), bracket, guess, at.state
-    *_, guess, state = lanes.repeat(improve, init, _NEWTON_STEPS)
-    # This last correction also carries the derivative of the crossing time.
-    late = section.height(state) / jnp.where(rate(state) == 0, jnp.inf, rate(state))
-    return state - late * integrator.field(at.time, state), at.time + guess - late
+    init = integrator.begin(probed), jnp.bool_(False)
+    end, returned = lanes.while_any(lambda carry: carry[0].step_size > 0, go_on, init)
+    # An orbit that got nowhere was too stiff, and one that got far or blew up never returns.
+    grown = lanes.norm(end.state) > 100 * lanes.larger(lanes.norm(state), 1.0)
+    early = (end.time < integrator.span) | integrator.is_stalled(end.nearby)
+    stuck = ~returned & early & ~grown & jnp.isfinite(end.state.sum())
+    state = jnp.where(returned | stuck, end.state, jnp.nan)
+    size = integrator.resolved_size(end)
+    return Sample(section.project(state), end.time, stuck, section.project(size))
 
 
 def _first_crossing(section: Section) -> Numbers:
-    if section.flow.is_driven(section.flow.start):
+    section = section.stamped(len(section.flow.start) - 1)
+    if section.flow.is_driven(len(section.flow.start)):
         raise ChaosError(
             "A section needs an autonomous flow, and this one reads the time. With `dt` set to "
             "the period of its drive, the flow is already its own stroboscopic map."
@@ -251,4 +208,4 @@ def _first_crossing(section: Section) -> Numbers:
 def _from_start(section: Section) -> Array:
     start = jnp.asarray(section.flow.start)
     section = section.of(section.flow.explicit(start))
-    return _return(section, start, section.height(start), None).state
+    return _return(section, start, None).state

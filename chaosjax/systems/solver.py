@@ -1,13 +1,22 @@
 """Diffrax solvers, prepared for stepping many small states."""
 
+import typing
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import diffrax
 import equinox as eqx
+import jax.numpy as jnp
 import optimistix as optx
-from jax import Array
+from jax import Array, lax
 
 from ..core import lanes
+from ..core.checks import ChaosError
+
+Field = Callable[[Array, Array], Array]
+
+# What an implicit solver's tolerances are until `diffeqsolve` fills them in.
+_UNSET = diffrax.Kvaerno5().root_finder.rtol  # type: ignore[attr-defined]
 
 
 class Unrolled(diffrax.AbstractAdaptiveSolver):
@@ -53,13 +62,102 @@ class Unrolled(diffrax.AbstractAdaptiveSolver):
         return y1, increment(tableau.b_error), dense, handed_on, diffrax.RESULTS.successful
 
 
-def prepared(solver: diffrax.AbstractSolver, rtol: Array, atol: Array) -> diffrax.AbstractSolver:
+class Stepper:
+    """One step at a time of any Diffrax solver, on `ds/dt = field(t, s)` around `state`.
+
+    A solver for a pair of states takes the two halves of ours. One for an explicit and an implicit
+    term treats the whole field implicitly, and one for a stochastic equation gets no noise.
+    """
+
+    def __init__(
+        self, field: Field, solver: diffrax.AbstractSolver, state: Array, tolerance: Array
+    ) -> None:
+        self.field, self.half = field, len(state) // 2
+        self.paired = isinstance(solver.term_structure, tuple)
+        self.order, self.error_order = orders(solver)
+        # Most solvers go on from a better solution than the one whose error they estimate.
+        self.extrapolates = self.error_order <= self.order
+        # The root finder's errors must be small beside the step's. Its test is relative to the
+        # result as well, so a component that is zero needs no size here.
+        rtol = 0.01 * tolerance
+        atol = rtol * lax.stop_gradient(jnp.abs(state)) + jnp.finfo(state.dtype).tiny ** 0.5
+        self.solver = _prepared(solver, rtol, atol)
+
+    def init(self, t0: Array, t1: Array, state: Array) -> Any:
+        """What the solver keeps from step to step."""
+        return self.solver.init(self._terms(state), t0, t1, self._parts(state), None)
+
+    def step(self, t0: Array, t1: Array, state: Array, memory: Any) -> tuple[Array, Array, Any]:
+        """The state, the size of each component's error estimate, and the memory."""
+        parts, error, _, memory, result = self.solver.step(
+            self._terms(state), t0, t1, self._parts(state), None, memory, False
+        )
+        following = self._whole(parts)
+        error = jnp.zeros_like(state) if error is None else jnp.abs(self._whole(error))
+        if not isinstance(self.solver, Unrolled):
+            error = jnp.where(result == diffrax.RESULTS.successful, error, jnp.inf)
+        return following, lax.stop_gradient(error), memory
+
+    def _parts(self, state: Array) -> Any:
+        return (state[: self.half], state[self.half :]) if self.paired else state
+
+    def _whole(self, parts: Any) -> Array:
+        return jnp.concatenate(parts) if self.paired else parts
+
+    def _terms(self, state: Array) -> Any:
+        if self.paired:  # Each half moves by the latest value of the other.
+            first, second = self._parts(state)
+            return (
+                diffrax.ODETerm(lambda t, v, _: self.field(t, jnp.append(first, v))[: self.half]),
+                diffrax.ODETerm(lambda t, x, _: self.field(t, jnp.append(x, second))[self.half :]),
+            )
+        whole: Any = diffrax.ODETerm(lambda t, s, _: self.field(t, s))
+        if typing.get_origin(self.solver.term_structure) is not diffrax.MultiTerm:
+            return whole
+        if isinstance(self.solver, diffrax.AbstractRungeKutta):
+            return diffrax.MultiTerm(diffrax.ODETerm(lambda t, s, _: jnp.zeros_like(s)), whole)
+        silent: Any = diffrax.ControlTerm(lambda t, s, _: jnp.zeros_like(state), _no_noise)
+        return diffrax.MultiTerm(whole, silent)
+
+
+def _no_noise(t0: Array, t1: Array, use_levy: bool = False) -> Any:
+    zero = jnp.zeros_like(t1 - t0)
+    return diffrax.SpaceTimeTimeLevyArea(t1 - t0, zero, zero, zero) if use_levy else zero
+
+
+def orders(solver: diffrax.AbstractSolver) -> tuple[int, float]:
+    """The order of the solver, and the power of the step that its error estimate goes with."""
+    term: Any = diffrax.ODETerm(lambda t, s, _: s)
+    order = solver.order(term) or 1
+    return order, solver.error_order(term) or order  # type: ignore[return-value]
+
+
+def has_estimate(solver: diffrax.AbstractSolver) -> bool:
+    """Whether the solver estimates its error. The stochastic ones do so only for the noise."""
+    stochastic = issubclass(type(solver), diffrax.AbstractSRK)
+    return isinstance(solver, diffrax.AbstractAdaptiveSolver) and not stochastic
+
+
+def require_usable(solver: diffrax.AbstractSolver) -> None:
+    if isinstance(solver, diffrax.AbstractFosterLangevinSRK):
+        raise ChaosError(
+            f"`solver` is {type(solver).__name__}, which solves only Langevin's stochastic "
+            "equation, and a flow is an ordinary one. Pass one such as diffrax.Tsit5()."
+        )
+
+
+def _prepared(solver: Any, rtol: Array, atol: Array) -> diffrax.AbstractSolver:
     """Fill in what `diffeqsolve` would, so that the solver can be stepped by hand."""
-    if isinstance(solver, diffrax.AbstractERK):
+    # Diffrax's `isinstance` looks through a wrapper, so those are opened first.
+    if issubclass(type(solver), diffrax.AbstractWrappedSolver):
+        return eqx.tree_at(lambda s: s.solver, solver, _prepared(solver.solver, rtol, atol))
+    if isinstance(solver, diffrax.AbstractERK) and type(solver).step is diffrax.AbstractERK.step:
         return Unrolled(solver)
     if isinstance(solver, diffrax.AbstractImplicitSolver):
-        finder = diffrax.VeryChord(rtol, atol, norm=optx.max_norm)  # type: ignore[arg-type]
-        solver = eqx.tree_at(lambda s: s.root_finder, solver, finder)
+        settings = {"rtol": rtol, "atol": atol, "norm": optx.max_norm}
+        unset = [name for name in settings if getattr(solver.root_finder, name) is _UNSET]
+        values = [settings[name] for name in unset]
+        solver = eqx.tree_at(lambda s: [getattr(s.root_finder, n) for n in unset], solver, values)
     if isinstance(solver, diffrax.AbstractRungeKutta):
         solver = eqx.tree_at(lambda s: s.scan_kind, solver, "lax", is_leaf=lambda x: x is None)
     return solver

@@ -1,8 +1,9 @@
 """The interface that every algorithm is written for, and the plainest system, a map."""
 
 import abc
+import copy
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import equinox as eqx
 import jax
@@ -24,17 +25,24 @@ from ..core.checks import (
     require_type,
 )
 from ..core.precision import cast
+from ..core.stamps import Stamped, stamp, unstamped
+from .params import as_params, with_counts
 
-# A state that grows to this many times its reference size (or this many times 1) has diverged.
+M = TypeVar("M", bound=eqx.Module)
+
+# A component that grows to this many times its reference size (or times 1) has diverged.
 DIVERGED = 1e8
+# The same, against a start that may be in much smaller units, or far below the attractor.
+UNBOUNDED = 1e20
 
 
 class Sample(NamedTuple):
-    """Where one step led. Maps leave the last two fields empty."""
+    """Where one step led. An integration adds its time, its flag, and each component's size."""
 
     state: Array
     elapsed: Array | None = None
     inaccurate: Array | None = None
+    size: Array | None = None
 
 
 class System(eqx.Module):
@@ -61,13 +69,14 @@ class System(eqx.Module):
             if not isinstance(params, Mapping) or name not in params:
                 have = f"are {list(params)}" if isinstance(params, Mapping) else "are not in a dict"
                 raise ChaosError(f"There is no parameter {name!r}: the system's parameters {have}.")
+            if type(params[name]) is int:
+                raise ChaosError(f"The parameter {name!r} is a count or an index, and cannot vary.")
         changed = {name: params[name] + shift for name, shift in shifts.items()}
         return self.with_params({**params, **changed}) if shifts else self
 
-    def size_near(self, states: Numbers) -> float:
-        """A length to judge errors by: the largest component of these states and of the start."""
-        start = 0 if self.start is None else self.start
-        return float(max(np.abs(states).max(), np.abs(start).max())) or 1.0
+    def stamped(self, dimension: int) -> "System":
+        """The same system, known to compiled code by what it computes now on such states."""
+        return self
 
     @property
     def dimension(self) -> int | None:
@@ -84,8 +93,16 @@ class System(eqx.Module):
         """Whether its states are delay coordinates."""
         return False
 
-    def audit(self, states: Numbers) -> None:
-        """Raise if samples from these states, `(n, d)`, are less accurate than promised."""
+    def is_driven(self, dimension: int) -> bool:
+        """Whether it is a flow whose field depends on the time."""
+        return False
+
+    def audited(self, states: Numbers, index: int = 0) -> "System":
+        """The same system, with samples from these `(n, d)` states as accurate as promised."""
+        return self
+
+    def require_accuracy(self, inaccurate: Numbers, dimension: int) -> None:
+        """Raise, where the flags are known, if the integrator flagged any start."""
 
     def refined(self, tolerance: Any) -> "System":
         """The same system, integrated to another tolerance."""
@@ -102,14 +119,20 @@ class System(eqx.Module):
         """The next state, for one state `(d,)` or a batch `(n, d)`."""
         states, single = as_states("state", state, self.dimension)
         index = index if is_traced(index) else as_count("index", index, 0)
-        self.audit(states)
-        sample = advance_batch(self, states, index)
+        system = self.stamped(states.shape[1]).audited(states, index)
+        widened = batch.is_eager() and system.is_driven(states.shape[1])  # For the time's sake.
+        with jax.enable_x64(widened or jax.config.read("jax_enable_x64")):
+            sample = advance_batch(system, states, index)
         following = sample.state
         if sample.inaccurate is not None:
-            require_accuracy(sample.inaccurate)
+            system.require_sample(sample)
             if is_traced(sample):
                 following = jnp.where(sample.inaccurate[:, None], jnp.nan, following)
         return jax.device_put(following[0] if single else following)
+
+    def require_sample(self, sample: Sample) -> None:
+        """Raise, where it is known, unless a batch of samples is a result to hand to the user."""
+        self.require_accuracy(sample.inaccurate, sample.state.shape[1])
 
 
 class Map(System):
@@ -117,8 +140,9 @@ class Map(System):
 
     Args:
         f: A pure JAX function from a state `(d,)` and `params` to the next state.
-        params: Any pytree, or `None`. Its numbers become differentiable float leaves, and
-            changing them compiles nothing. A dict names the parameters for a `Knob`.
+        params: Any pytree or other object, of which the map keeps a copy. A pytree's numbers become
+            differentiable floats, and changing them compiles nothing. Only an integer that `f` uses
+            as a count or an index stays one. A dict names the parameters for a `Knob`.
         start: A point in the attractor's basin. `sample_attractor` needs it.
         domain: `(low, high)`, each one number or one per component. Kicks stop at its edge, and
             process noise is reflected there.
@@ -139,16 +163,60 @@ class Map(System):
     ) -> None:
         require_type("f", f, Callable, "a function f(state, params)")
         self.f = f
-        self.params, self.start, self.domain = as_definition(params, start, domain)
+        self.start, self.domain = as_geometry(start, domain)
+        self.params = first_params(_image, f, params, self.start)
 
     def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:
-        return Sample(evaluate("f(state, params)", lambda s: self.f(s, self.params), state))
+        return Sample(_image(self.f, self.params, state))
 
     def with_params(self, params: Any) -> "Map":
-        return Map(self.f, params, self.start, self.domain)
+        return replaced(self, params=as_params(params, self.params))
+
+    def stamped(self, dimension: int) -> "Map":
+        f, params = stamp_function(_image, self.f, self.params, dimension)
+        return replaced(self, f=f, params=params)
 
     def __repr__(self) -> str:
         return f"Map({describe(self.f, self.params)})"
+
+
+def _image(f: Callable, params: Any, state: Array) -> Array:
+    return evaluate("f(state, params)", lambda s: f(s, params), state)
+
+
+def replaced(module: M, **fields: Any) -> M:
+    """A copy of a module with other values in some fields, whatever its `__init__` takes."""
+    changed = copy.copy(module)
+    for name, value in fields.items():
+        object.__setattr__(changed, name, value)
+    return changed
+
+
+def first_params(call: Callable, function: Callable, params: Any, start: Numbers | None) -> Any:
+    """A new system's parameters. Without a `start`, its first use shows which are counts."""
+    own = as_params(params)
+    if start is None or not any(isinstance(x, int | np.integer) for x in jax.tree.leaves(params)):
+        return own
+    try:
+        return stamp_function(call, function, own, len(start))[1]
+    except (ChaosError, NameError):  # What the function reads may be defined later.
+        return own
+
+
+def stamp_function(call: Callable, function: Callable, params: Any, dimension: int) -> tuple:
+    """The function with its stamp for `call(function, params, state)`, and those parameters."""
+    function, state = unstamped(function), np.zeros(dimension)
+    try:
+        found = stamp(call, function, params, state)
+    except ChaosError:
+        params = with_counts(params, lambda params: stamp(call, function, params, state))
+        found = stamp(call, function, params, state)
+    return function if found is None else Stamped(function, found), params
+
+
+def beyond_any_units(start: Array) -> Array:
+    """A size that only a diverging orbit reaches, even from a start in much smaller units."""
+    return UNBOUNDED * lanes.larger(lanes.norm(start), 1.0)
 
 
 def as_system(system: Any) -> System:
@@ -156,15 +224,8 @@ def as_system(system: Any) -> System:
     return system
 
 
-def as_definition(params: Any, start: Any, domain: Any) -> tuple[Any, Any, Any]:
+def as_geometry(start: Any, domain: Any) -> tuple[Any, Any]:
     """Check the arguments that maps and flows share."""
-
-    def as_leaf(leaf: Any) -> Any:
-        number = isinstance(leaf, int | float | np.integer) and not isinstance(leaf, bool)
-        if number or (eqx.is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)):
-            return as_numbers("params", leaf, finite=False)
-        return leaf
-
     start = None if start is None else as_state("start", start)
     if domain is not None:
         if not hasattr(domain, "__len__") or len(domain) != 2:
@@ -177,7 +238,7 @@ def as_definition(params: Any, start: Any, domain: Any) -> tuple[Any, Any, Any]:
                 "`domain` must be (low, high) with low < high, each one number or one per "
                 f"component, but low is {low} and high is {high}."
             )
-    return jax.tree.map(as_leaf, params), start, domain
+    return start, domain
 
 
 def evaluate(name: str, function: Callable[[Array], Any], state: Array) -> Array:
@@ -200,6 +261,7 @@ def evaluate(name: str, function: Callable[[Array], Any], state: Array) -> Array
 
 def describe(function: Callable, params: Any) -> str:
     """A function's name and its parameters, for a repr."""
+    function = unstamped(function)
     name = getattr(function, "__name__", type(function).__name__).lstrip("_")
     if isinstance(params, dict) and not is_traced(params):
         shown = (f"{k}={v:g}" if eqx.is_array(v) and not v.ndim else k for k, v in params.items())
@@ -216,13 +278,3 @@ def advance_batch(system: System, states: Numbers, index: int = 0) -> Sample:
 
 def _advance(system: System, index: Array, state: Array) -> Sample:
     return lanes.call(system.advance, state, index)
-
-
-def require_accuracy(inaccurate: Numbers) -> None:
-    """Raise, where the flags are known, if the integrator flagged any start."""
-    if not is_traced(inaccurate) and np.any(inaccurate):
-        raise ChaosError(
-            f"The integration is inaccurate for {np.sum(inaccurate):,} of {np.size(inaccurate):,} "
-            "starts. Give the flow more `substeps`, or none so that it adapts; for a stiff one, "
-            "pass an implicit `solver` such as diffrax.Kvaerno5()."
-        )

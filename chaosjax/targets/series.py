@@ -6,7 +6,8 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from ..core.checks import ArrayLike, ChaosError, as_count, as_positive, as_recordings, is_delayed
+from ..core.checks import ArrayLike, ChaosError, as_count, as_positive, as_recordings
+from ..systems.delays import is_delayed
 from ..systems.orbit import Goal, Orbit, as_orbit
 from .target_set import TargetSet
 
@@ -19,6 +20,7 @@ def targets_from_series(
     *,
     radius: float | None = None,
     closed: bool = True,
+    delayed: bool | None = None,
 ) -> TargetSet:
     """The recorded states that led up to the closest approaches to the goal.
 
@@ -31,6 +33,8 @@ def targets_from_series(
             is the Euclidean distance of the `count`-th nearest sample.
         closed: Keep each whole segment, which a memoryless controller needs. `False` gives the
             paper's set as printed, the `depth`-th predecessors alone, for use with `cx.Coast`.
+        delayed: Whether the columns are delay coordinates, which `cx.Nearest` refuses to kick. By
+            default they are if each repeats the one before it, unless `cx.trajectory` made them.
     """
     goal = as_orbit(goal)
     recordings = as_recordings("series", series, goal.dimension)
@@ -50,7 +54,7 @@ def targets_from_series(
     ends = closest[np.argsort(distances[closest], kind="stable")]
     _require_orbit(samples, np.flatnonzero(ages[1:] > 0), goal, distances[ends[-1]])
     radius = float(distances[ends[-1]] if radius is None else as_positive("radius", radius))
-    delayed = is_delayed(series)
+    delayed = is_delayed(recordings) if delayed is None else bool(delayed)
     if not closed:
         return TargetSet(
             samples[ends - depth], np.full(count, depth), goal, radius, delayed=delayed

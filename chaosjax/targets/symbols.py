@@ -12,6 +12,7 @@ from jax import Array
 from ..core import batch, lanes
 from ..core.checks import ChaosError, as_count, as_key, as_positive, require_type
 from ..core.precision import in_float64
+from ..core.stamps import stamped
 from ..rollout.free import trajectory
 from ..systems.orbit import Goal, Orbit, as_orbit, require_orbit
 from ..systems.system import System, advance_batch, as_system
@@ -89,7 +90,7 @@ def targets_from_symbols(
         raise ChaosError(
             "Symbols need a one-dimensional map. For this system, use cx.targets_from_series."
         )
-    goal = as_orbit(goal, 1)
+    goal, system = as_orbit(goal, 1), system.stamped(1)
     most = (MAX_WORDS // goal.period).bit_length() - 1
     if as_count("length", length) > most:
         raise ChaosError(
@@ -180,7 +181,8 @@ def _inverse(system: System, goal: Orbit, branches: Any) -> _Inverse:
             f"{high:g}. Give it a `domain` with one turning point, or use cx.targets_from_series."
         )
     edges = (np.asarray(value, float) for value in (low, low, high, slopes[0]))
-    inverse = _Inverse(system, branches and tuple(branches), *edges)
+    branches = branches and tuple(stamped(g, np.zeros(1), system.params) for g in branches)
+    inverse = _Inverse(system, branches, *edges)
     return eqx.tree_at(lambda i: i.turn, inverse, np.asarray(batch.run(_turning_point, inverse)))
 
 

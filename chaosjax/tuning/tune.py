@@ -24,11 +24,13 @@ from ..core.checks import (
     as_states,
     require_type,
 )
+from ..core.jaxprs import trace
 from ..core.precision import in_float64
 from ..core.progress import progress_bar
+from ..core.stamps import stamped
 from ..regression.regressor import scale_of
 from ..rollout.controller import Controller, as_controller
-from ..rollout.loop import Loop
+from ..rollout.loop import Loop, stamp_of_loop
 from ..rollout.simulate import as_noise, simulate
 from ..rollout.tally import Criterion
 from ..systems.actuators import Kick
@@ -113,11 +115,14 @@ def tune(
     as_count("the number of `starts`", len(starts), 10)
     steps, iterations = as_count("steps", steps), as_count("iterations", iterations)
     turnable, size = dials(controller), starts.shape[1]
+    system = system.stamped(size)
     tol = as_levels("tol", _default_tol(controller, starts) if tol is None else tol, size)
     cost = _Closeness(goal.points, tol) if loss is None else loss
     require_type("loss", cost, Callable, "a function loss(state, u)")
-    if np.shape(jax.eval_shape(cost, starts[0], np.zeros(controller.actuator.size(size)))):
+    example = starts[0], np.zeros(controller.actuator.size(size))
+    if np.shape(trace(cost, *example)[1]):
         raise ChaosError("`loss` must return one number for one state and one u.")
+    cost = stamped(cost, *example)
     spread = {} if spread is None else spread
     require_type("spread", spread, Mapping, "a dict from parameters' names to widths")
     spread = {name: as_positive("spread", width) for name, width in spread.items()}
@@ -146,7 +151,8 @@ def tune(
         as_noise(name, level, size, key, 2 + i) for i, (name, level) in enumerate(noise.items())
     )
     criterion = Criterion.of(goal, tol, 1)
-    loop = Loop(system, controller, criterion, None, seen, moved, None, window, False, False)
+    stamp = stamp_of_loop(system, controller, None, size, size)
+    loop = Loop(system, controller, criterion, None, seen, moved, None, window, False, False, stamp)
     descent = Descent(Trainer(loop, turnable, cost), optimizer, starts, steps, spread, rng)
     best, kept = controller, descent.turns
     with progress_bar(iterations, "tuning", progress) as advance:

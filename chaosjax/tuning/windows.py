@@ -113,13 +113,7 @@ class Descent:
 
     def _over_pool(self, function: Callable, shared: tuple, lanes: int, *items: Any) -> Any:
         numbers = self.rng.integers(0, 2**32, _POOL, np.uint32)
-        leaves, structure = jax.tree.flatten((*items, numbers))
-        shared = function, structure, shared
-        return batch.over_batch(_unflattened, shared, tuple(leaves), lanes, self.starts.shape[1])
-
-
-def _unflattened(function: Callable, structure: Any, shared: tuple, *leaves: Array) -> Any:
-    return function(*shared, *jax.tree.unflatten(structure, leaves))
+        return batch.over_batch(function, shared, (*items, numbers), lanes, self.starts.shape[1])
 
 
 def predictable_steps(system: System, starts: np.ndarray, most: int) -> int:

@@ -1,0 +1,89 @@
+"""How large the rounding errors in a function's result can be, by a running error bound.
+
+Each value gets a magnitude: the size of the terms that it was made of, had none of them cancelled.
+Its rounding error is about the machine's epsilon times that (Higham, Accuracy and Stability of
+Numerical Algorithms, section 3.3). A magnitude has the units of its value.
+"""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.extend.core import JaxprEqn
+
+from . import jaxprs
+
+_PRODUCTS = ("conv_general_dilated", "dot_general", "mul")
+
+
+class _Bounded(NamedTuple):
+    value: Any
+    magnitude: Any
+
+
+def magnitude(function: Callable[..., Array], *arguments: Array) -> Array:
+    """The magnitude of each component of `function(*arguments)`, or zero where it has none."""
+    (jaxpr, constants), _ = jaxprs.trace(function, *arguments)
+    constants, arguments = lax.stop_gradient((constants, arguments))
+    (result,) = jaxprs.evaluate(jaxprs.Program(jaxpr, constants), arguments, _apply)
+    size = _magnitude(result)
+    return jnp.where(size < jnp.inf, size, 0)
+
+
+def _value(x: Any) -> Any:
+    return x.value if isinstance(x, _Bounded) else x
+
+
+def _magnitude(x: Any) -> Any:
+    return x.magnitude if isinstance(x, _Bounded) else jnp.abs(x)
+
+
+def _is_float(x: Any) -> bool:
+    return jnp.issubdtype(x.dtype, jnp.inexact)
+
+
+def _apply(equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+    if (body := jaxprs.callee(equation)) is not None:
+        return jaxprs.evaluate(body, operands, _apply)
+    if not equation.outvars:
+        return []
+    name, values = equation.primitive.name, list(map(_value, operands))
+    results = jaxprs.bind(equation, values)
+    floats = [i for i, value in enumerate(values) if _is_float(value)]
+    if name in ("add", "sub") and floats:
+        return [_Bounded(results[0], _magnitude(operands[0]) + _magnitude(operands[1]))]
+    if name == "fft":
+        axes = tuple(range(-len(equation.params["fft_lengths"]), 0))
+        total = jnp.sum(_magnitude(operands[0]), axes)
+        inverse = equation.params["fft_type"].name.startswith("I")
+        share = total.size / results[0].size if inverse else 1
+        total = total.reshape(total.shape + (1,) * (results[0].ndim - total.ndim))
+        return [_Bounded(results[0], jnp.broadcast_to(share * total, results[0].shape))]
+
+    if not floats or name.endswith("callback") or name in ("cond", "scan", "while"):
+        return results
+    point = [jnp.abs(x).astype(x.dtype) for x in values] if name in _PRODUCTS else values
+
+    def carried(moved: list[int]) -> list[Any]:
+        """How the errors of these operands show in the results."""
+
+        def applied(*given: Any) -> list[Any]:
+            changed = dict(zip(moved, given, strict=True))
+            return jaxprs.bind(equation, [changed.get(i, x) for i, x in enumerate(point)])
+
+        sizes = [jnp.asarray(_magnitude(operands[i]), values[i].dtype) for i in moved]
+        return jax.jvp(applied, [jnp.asarray(point[i]) for i in moved], sizes)[1]
+
+    try:
+        # The effects of two operands could cancel. More than two are only being put together.
+        parts = [carried([i]) for i in floats] if len(floats) == 2 else [carried(floats)]
+    except NotImplementedError:  # The primitive has no derivative.
+        return results
+    # A function of one operand adds an error of its own, also where its slope is zero.
+    own = len(floats) == 1 and values[0].shape == results[0].shape
+    return [
+        _Bounded(x, sum(map(jnp.abs, effects + [x] * own))) if _is_float(x) else x
+        for x, *effects in zip(results, *parts, strict=True)
+    ]

@@ -1,0 +1,59 @@
+"""The states from which a plan does not escape, as far as samples show.
+
+The plan's own cells cover the attractor, and the outermost reach on without end. So they cannot
+say this.
+"""
+
+import dataclasses
+
+import jax
+import numpy as np
+
+from ..regression.cells import Cells
+from .task import Task
+from .values import Plan
+
+# Enough for a map's basin to a few thousandths of its width. A flow's steps cost far more.
+_PROBES, _PROBES_OF_FLOW = 2**17, 2**11
+_MOVES = 12
+
+
+def surveyed(
+    task: Task, plan: Plan, cloud: np.ndarray
+) -> tuple[tuple, tuple[Cells, jax.Array] | None]:
+    """A box, and if any state in it is lost, cells over it with a flag for the safe ones."""
+    rng, (low, high) = np.random.default_rng(0), task.box
+    if task.system.domain is not None:
+        low, high = (np.clip(edge, *task.system.domain) for edge in task.box)
+    task = dataclasses.replace(task, controls=plan.controls)
+    count = _PROBES_OF_FLOW if task.system.continuous else _PROBES
+    probes = rng.uniform(low, high, (count, len(low)))
+    states, numbers, lost = probes, np.arange(count), np.zeros(count, bool)
+    for _ in range(_MOVES):
+        u = plan.controls[plan.choices[plan.cells.locate(states)]]
+        move = task.move(states, u, task.luck(len(states), rng))
+        lost[numbers[move.lost]] = True
+        going = ~(move.lost | move.arrived)
+        states, numbers = move.state[going], numbers[going]
+        if not going.any():
+            break
+    if not lost.any():
+        return (low, high), None
+    # Half of the samples are on the attractor, so that the cells are small beside it.
+    some = min(count, 2**14)
+    samples = np.vstack([probes[:some], cloud[rng.integers(len(cloud), size=some)]])
+    cells, _ = Cells.around(samples, high - low, some // 2)
+    safe = np.ones(len(cells), bool)
+    safe[cells.locate(probes[lost])] = False
+    safe[cells.locate(cloud)] = True
+    return (low, high), (cells, jax.device_put(safe))
+
+
+def box_of(cells: Cells, dimension: int) -> tuple[np.ndarray, np.ndarray]:
+    """About the box that a plan was made in, from its cuts alone."""
+    cuts, axes = np.asarray(cells.cuts)[1:], np.asarray(cells.axes)[1:]
+    along = [
+        cuts[axes == i] if np.sum(axes == i) > 8 else [-np.inf, np.inf] for i in range(dimension)
+    ]
+    low, high = np.array([np.min(x) for x in along]), np.array([np.max(x) for x in along])
+    return low - (high - low) / 4, high + (high - low) / 4

@@ -1,0 +1,101 @@
+"""Work through a sweep's cells: check those that are stored, and compute the others."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from ..files.folders import Cell, Folder, Row, is_same, machine
+from ..rollout.loop import Loop
+from .resume import difference, identity
+from .trials import Starts, run_trials
+
+
+@dataclasses.dataclass
+class Job:
+    """Cell number `i * len(trials) + j` is design i under trial j.
+
+    `build` gives a design's loop, or the message of its failure. `advance` moves the progress bar.
+    """
+
+    build: Callable[[dict], Loop | str]
+    designs: list[dict]
+    trials: list[dict]
+    starts: Starts
+    dtype: Any
+    key: str
+    folder: Folder | None
+    advance: Callable[[str, int], None]
+
+    def run(self) -> dict[int, Cell]:
+        rows: dict[int, Row] = {}
+        built = {} if self.folder is None else self._check(self.folder, rows)
+        for design, values in enumerate(self.designs):
+            if due := [number for number in self._numbers(design) if number not in rows]:
+                loop = built.pop(design, None) or self.build(values)
+                built.clear()  # Building may change what the user's functions read.
+                present = None if self.folder is None else self._identity(loop)
+                for group in self._computed(design, loop, due):
+                    rows |= group
+                    self._store(group, present)
+        here = machine()
+        return {number: Cell(row, None, here, self.key) for number, row in rows.items()}
+
+    def _check(self, folder: Folder, rows: dict[int, Row]) -> dict[int, Loop]:
+        """Put the stored results into `rows`, or raise. Returns the loop that was built last.
+
+        A stored error is tried again instead, since its cause may have passed.
+        """
+        done = {number: cell for number, cell in folder.cells.items() if "error" not in cell.row}
+        built, renewed = {}, []
+        for design in sorted({number // len(self.trials) for number in done}):
+            loop = self.build(self.designs[design])
+            if isinstance(loop, str):
+                raise folder.different(f"or else a finished design now fails ({loop})")
+            built, present = {design: loop}, self._identity(loop)
+            numbers = [number for number in self._numbers(design) if number in done]
+            known = [number for number in numbers if done[number].identity == present]
+            rows |= {number: done[number].row for number in known}
+            self.advance("checking", len(known))
+            for group in self._computed(design, loop, sorted(set(numbers) - set(known))):
+                for number, row in group.items():
+                    if how := difference(done[number], row, present):
+                        raise folder.different(how)
+                rows |= group
+                if all(is_same(done[number].row, row) for number, row in group.items()):
+                    folder.add(group, present, self.key)
+                else:  # These take the place of others, which must wait until all have passed.
+                    renewed.append((group, present))
+        if done:
+            folder.claim()
+        for group, present in renewed:
+            folder.add(group, present, self.key)
+        return built
+
+    def _numbers(self, design: int) -> range:
+        return range(design * len(self.trials), (design + 1) * len(self.trials))
+
+    def _identity(self, loop: Loop | str) -> Any:
+        return (
+            None if isinstance(loop, str) else identity(loop, self.starts, self.trials, self.dtype)
+        )
+
+    def _computed(self, design: int, loop: Loop | str, due: list[int]) -> Iterator[dict[int, Row]]:
+        """The rows of these cells, a group at a time."""
+        trials, numbers = [self.trials[number % len(self.trials)] for number in due], iter(due)
+        failed = isinstance(loop, str)
+        groups: Any = (
+            [[{"error": loop}] * len(due)]
+            if failed
+            else run_trials(loop, self.starts, trials, self.dtype)
+        )  # type: ignore[arg-type]
+        for rows in groups:
+            yield {next(numbers): row for row in rows}
+            self.advance(", ".join(f"{n}={v}" for n, v in self.designs[design].items()), len(rows))
+
+    def _store(self, rows: dict[int, Row], present: dict[str, str] | None) -> None:
+        if self.folder is None:
+            return
+        stored = self.folder.cells
+        self.folder.claim()
+        if any(number not in stored or stored[number].row != row for number, row in rows.items()):
+            self.folder.add(rows, present, self.key)
