@@ -140,8 +140,8 @@ def _step(system: System, index: Array, settling: Array, at: _Tangents) -> _Tang
     # one. The sizes are learned while settling. One that is all but zero has that of its inputs.
     sizes = lanes.larger(jnp.abs(sample.state), 1e-3 * jnp.abs(jacobian) @ jnp.abs(at.state))
     scale = lax.stop_gradient(jnp.where(settling & (sizes > at.scale), sizes, at.scale))
-    before, after = (jnp.where(each > 0, each, 1)[:, None] for each in (at.scale, scale))
-    frame, growth = _orthonormal(jacobian @ (before * at.frame) * (1 / after))
+    before, after = (jnp.where(each > 0, each, 1) for each in (at.scale, scale))
+    frame, growth = _orthonormal(jacobian * before * (1 / after)[:, None] @ at.frame)
     total = jnp.where(settling, 0, at.total + jnp.log(growth))
     inaccurate = at.inaccurate | (sample.inaccurate is not None and sample.inaccurate)
     return _Tangents(sample.state, frame, scale, total, inaccurate, at.pieces)

@@ -13,7 +13,7 @@ from . import devices
 from .compiled import looped
 
 # The most bytes that go into one call and come out of it, so that they stay in the cache.
-_CALL_BYTES = 2**20
+_CALL_BYTES = 2**21
 
 
 class Calls:

@@ -73,7 +73,9 @@ def _apply(equation: JaxprEqn, operands: list[Any]) -> list[Any]:
             changed = dict(zip(moved, given, strict=True))
             return jaxprs.bind(equation, [changed.get(i, x) for i, x in enumerate(point)])
 
-        sizes = [jnp.asarray(_magnitude(operands[i]), values[i].dtype) for i in moved]
+        units = (1 + 1j if jnp.iscomplexobj(values[i]) else 1 for i in moved)
+        pairs = zip(moved, units, strict=True)
+        sizes = [jnp.asarray(unit * _magnitude(operands[i]), values[i].dtype) for i, unit in pairs]
         return jax.jvp(applied, [jnp.asarray(point[i]) for i in moved], sizes)[1]
 
     try:

@@ -49,7 +49,9 @@ class Controller(eqx.Module):
 
     def __call__(self, state: Any) -> Array:
         """u for one state `(d,)` or a batch `(n, d)`. Only a memoryless controller has this."""
-        states, single = as_states("state", state, as_goal(self.goal).dimension)
+        goal = self.goal
+        points = (goal if isinstance(goal, Orbit) else as_goal(goal)).points
+        states, single = as_states("state", state, np.shape(points)[1])
         if single and batch.is_eager():
             return _call_live(_control, self, states[0])
         if single:

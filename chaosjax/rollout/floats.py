@@ -39,8 +39,11 @@ def faithfully(
     """`compute(system, dtype)`, with what either needs for a long run to be right."""
     dtype = jax.dtypes.canonicalize_dtype(dtype)
     if not system.continuous:
-        drawn = _DRAWN_FOR_SHIFTS if _shifts_digits(system, dimension) else int(dtype.itemsize < 8)
-        return compute(_Dithered(system, drawn) if drawn else system, dtype)
+        if _shifts_digits(system, dimension):
+            system = _Dithered(system, _DRAWN_FOR_SHIFTS)
+        elif dtype == np.float32:  # In more dimensions the cycles are long enough.
+            system = _Dithered(system, int(dimension == 1))
+        return compute(system, dtype)
     can_widen = batch.is_eager() or jax.config.read("jax_enable_x64")
     if dtype == np.float32 and can_widen and system.is_driven(dimension):
         with jax.enable_x64(True):
@@ -49,7 +52,7 @@ def faithfully(
 
 
 class _Dithered(System):
-    """A map whose results have their last `drawn` binary digits drawn at random."""
+    """A map whose results are not round, and have their last `drawn` binary digits at random."""
 
     system: System
     drawn: int
@@ -77,20 +80,25 @@ class _Dithered(System):
         image = self.system.advance(state, index).state
         floats = jnp.finfo(state.dtype)
         word, drawn = np.dtype(f"u{floats.bits // 8}").type, min(self.drawn, floats.nmant // 4)
-        before, bits = (
-            lax.bitcast_convert_type(x, word) for x in lax.stop_gradient((state, image))
-        )
+
+        def digits(x: Array) -> Array:
+            return lax.bitcast_convert_type(lax.stop_gradient(x), word)
+
+        def is_round(x: Array) -> Array:
+            return digits(x) & word((1 << (2 * floats.nmant // 3)) - 1) == 0
+
+        # What follows from a round number, such as a count or a start at 0.25, is exact. Any other
+        # round result, such as 1, is more likely a bound that the orbit only comes close to.
+        exact = is_round(state)
+        inside = jnp.where(is_round(image) & ~exact, image * (1 - floats.epsneg), image)
+        if not drawn:
+            return Sample(inside)
         # Fibonacci hashing (Knuth, volume 3, section 6.4), of the value and the step's number.
         golden = word(0x9E3779B97F4A7C15 >> (64 - floats.bits))
-        random = ((bits + jnp.asarray(index).astype(word) * golden) * golden) >> (
-            floats.bits - drawn
-        )
-        # A round result, such as 1, is more likely a bound than a value that the orbit takes.
-        tail = word((1 << (2 * floats.nmant // 3)) - 1)
-        dithered = lax.bitcast_convert_type((bits - (bits & tail == 0)) ^ random, state.dtype)
-        # What follows from a round number, such as a count or a start at 0.25, is exact.
-        exact = (before & tail == 0) | (bits == before) | (image == 0)
-        return Sample(image + jnp.where(exact, 0, dithered - lax.stop_gradient(image)))
+        hashed = (digits(image) + jnp.asarray(index).astype(word) * golden) * golden
+        dithered = digits(inside) ^ (hashed >> (floats.bits - drawn))
+        change = lax.bitcast_convert_type(dithered, state.dtype) - lax.stop_gradient(inside)
+        return Sample(inside + jnp.where(exact | (image == state) | (image == 0), 0, change))
 
 
 def _shifts_digits(system: System, dimension: int) -> bool:

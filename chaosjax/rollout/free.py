@@ -19,6 +19,7 @@ from .noise import Noise, displaced, threefry
 
 _PILOT = 1000
 _SEEDS = 1024
+_JITTER = 1e-3
 # A record is made in pieces, between which Python can answer Ctrl-C. This many numbers take a map
 # about half a second, and a flow's sample costs as much as a few hundred of its steps.
 _PIECE, _COSTLIER = 2**27, 256
@@ -223,7 +224,7 @@ def _pilot(system: System, start: Array) -> tuple:
     # An orbit can also diverge slowly: it is far out, and still growing.
     earlier = jnp.maximum(100 * jnp.abs(seeds[: count // 2]).max(axis=0), DIVERGED * jnp.abs(start))
     bounded = is_bounded(state, start) & jnp.all(jnp.abs(state) <= jnp.maximum(earlier, DIVERGED))
-    return seeds, 1e-3 * seeds.std(axis=0), settle, bounded, inaccurate
+    return seeds, _JITTER * seeds.std(axis=0), settle, bounded, inaccurate
 
 
 def _displaced_seed(
@@ -252,9 +253,10 @@ def _settled(
     system: System, seeds: Array, jitter: Noise, steps: Array, lane: Array, carry: tuple
 ) -> tuple:
     # The displacement can cross the basin's edge where the attractor touches it.
-    (state, inaccurate), size = carry, jnp.abs(seeds).max(axis=0)
+    (state, inaccurate), seed = carry, _seed(seeds, jitter, lane)
+    size = lanes.larger(jnp.abs(seed), jitter.levels * (1 / _JITTER))
     bounded = jnp.all(jnp.abs(state) < DIVERGED * lanes.larger(size, 1.0))
-    return jnp.where(bounded, state, _seed(seeds, jitter, lane)), bounded, inaccurate
+    return jnp.where(bounded, state, seed), bounded, inaccurate
 
 
 def _seed(seeds: Array, jitter: Noise, lane: Array) -> Array:

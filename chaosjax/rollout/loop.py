@@ -82,7 +82,7 @@ class Loop(eqx.Module):
         own = lanes.larger(jnp.abs(start), jnp.abs(parking))
         # Where nothing shows a component's units, it gets the widest margin.
         limit = DIVERGED * lanes.larger(lanes.larger(own, tol if on_states else own.max()), 1.0)
-        limit = jnp.where(own > 0, limit, beyond_any_units(own))
+        limit = lanes.stored(jnp.where(own > 0, limit, beyond_any_units(own)))
         return Lane(number, *lax.stop_gradient((limit, parking)))
 
     def begin(self, start: Array) -> Plant:

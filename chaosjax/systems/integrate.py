@@ -80,7 +80,7 @@ class Integrator:
         self.solver, self.absolute, self.floats = solver, field, jnp.finfo(state.dtype)
         self.survey = switches.survey(field, time, state)
         self.tolerance = lanes.larger(tolerance, 100 * self.floats.eps)
-        self.stepper = Stepper(self.field, solver, state, self.tolerance)
+        self.stepper = Stepper(self.field, solver, state, self.tolerance, self._slope_floor)
         # A step of a lower order is so much shorter.
         self.most_steps = MAX_STEPS * 10 ** max(4 - self.stepper.order, 0)
 
@@ -92,9 +92,16 @@ class Integrator:
         """The rounding error of the field, below which no step can bring its error."""
         return self.floats.eps * magnitude(self.absolute, self.origin, self.start)
 
+    def _slope_floor(self, state: Array | None = None) -> Array:
+        """An error in the slope that would not show in a sample. A probe has no rounding to add."""
+        size = jnp.abs(self.start if state is None else state) / lanes.larger(self.span, 1.0)
+        return 0.01 * self.tolerance * size + (1e4 * self.noise if state is None else 0)
+
     def _size(self, state: Array) -> Array:
         start, state = lax.stop_gradient((self.start, state))
         value = lanes.larger(jnp.abs(start), jnp.abs(state))
+        if not self.stepper.extrapolates:  # Its steps shrink in proportion to the error allowed.
+            return value
         moved = _MOTIONS * jnp.abs(state - start) + _OFFSET_SHARE * value
         return jnp.where(moved < value, moved, value)
 
@@ -116,8 +123,11 @@ class Integrator:
         doubtful = ~jnp.all(excess <= 0)
 
         def beyond_rounding() -> Array:
-            noise = self.floats.eps * magnitude(self.absolute, self.origin, self.start)
-            return ~jnp.all(excess <= self.span * noise + _NEGLIGIBLE)
+            error = self.span * self.floats.eps * magnitude(self.absolute, self.origin, self.start)
+            for _ in range(2):  # It spreads to the components that are driven by these.
+                change = self.field(0 * h, self.start + error) - self.field(0 * h, self.start)
+                error += self.span * jnp.abs(lax.stop_gradient(change))
+            return ~jnp.all(excess <= error + _NEGLIGIBLE)
 
         return Sample(state, self.span, doubtful & lanes.if_any(doubtful, beyond_rounding), size)
 
@@ -145,9 +155,10 @@ class Integrator:
         velocity, size = self.field(zero, state), lax.stop_gradient(jnp.abs(state))
         probe = np.cos(np.arange(len(state)), dtype=state.dtype) * _unit(size) if probed else None
         self.floor = self.floats.tiny + jnp.where(size == 0, _NEGLIGIBLE, 0).astype(state.dtype)
-        # The first step is a share of the time in which the components would change by themselves.
-        rate = jnp.mean(jnp.abs(velocity) / (size + self.span * jnp.abs(velocity) + self.floor))
-        part = FIRST * (1 - rate) / rate
+        # The first step tries to move the components by 7% of their sizes, on average.
+        motion = self.span * jnp.abs(velocity)
+        rate = jnp.mean(motion / (size + motion + self.floor))
+        part = 0.07 * (1 - rate) / rate
         first = self.span * lax.stop_gradient(jnp.where(part < 1, lanes.larger(part, 0.02), 1))
         locates = self.survey.switches or self.height is not None
         return Cursor(
@@ -193,7 +204,7 @@ class Integrator:
             excess = lanes.stored(excess)
             trial, accepted = trial._replace(step_size=h * self._growth(excess)), excess <= 1
         else:
-            trial, accepted = self._judged_at_switches(at, trial, excess, hops)
+            at, trial, accepted = self._judged_at_switches(at, trial, excess, hops)
         accepted &= at.step_size > 0
         moved = jax.tree.map(lambda new, old: jnp.where(accepted, new, old), trial[:6], at[:6])
         bounded = lanes.norm(at.state) < np.sqrt(self.floats.max)
@@ -207,9 +218,10 @@ class Integrator:
         if not self.stepper.extrapolates:  # The estimates are the errors, and they add up.
             return lanes.larger(part, 1 / self.most_steps) / 2
         # The error is of a higher order than its estimate. Chaos amplifies it within the sample,
-        # the more so the more steps there are.
-        least = LEAST if self.stepper.order > 3 else 0.03
-        return lanes.clip(SHARE * part * part, least, 0.5)
+        # the more so the more steps there are. These numbers keep the catalogue's flows within
+        # their tolerance, for samples from a hundredth of a turn to a whole one.
+        least = 3e-3 if self.stepper.order > 3 else 0.03
+        return lanes.clip(25 * part * part, least, 0.25)
 
     def _growth(self, excess: Array) -> Array:
         # Square roots stand in for the power 1/(order - 1), which has no SIMD form.
@@ -227,7 +239,9 @@ class Integrator:
         def linearised(t: Array, v: Array) -> Array:
             return jax.jvp(lambda s: self.field(t0, s), (state,), (v,))[1]
 
-        linear = Stepper(linearised, self.solver, before, self.tolerance)
+        linear = Stepper(
+            linearised, self.solver, before, self.tolerance, lambda: self._slope_floor(before)
+        )
         probe, error, _ = lax.stop_gradient(
             linear.step(t0, t1, before, linear.init(t0, t1, before))
         )
@@ -254,10 +268,11 @@ class Integrator:
         wait = jnp.where(self.is_stalled(nearby), jnp.inf, nearby.reading.wait)
         tick = lax.stop_gradient(self.floats.eps * (jnp.abs(self.origin) + at.time + at.step_size))
         # Euler's error is the square of this share of a step, a millionth of the tolerance.
-        hops = wait <= 1e-3 * jnp.sqrt(self.tolerance) * at.step_size + 4 * tick
+        reach = 1e-3 * jnp.sqrt(self.tolerance) * at.step_size + 4 * tick
+        hops = wait <= reach
         # A step stops short by more than the path's curvature is likely to make up. What is left
         # shrinks quadratically, as in Newton's method.
-        short = lax.stop_gradient(0.2 * wait * lanes.clip(wait / at.step_size, 0, 1) + 2 * tick)
+        short = lax.stop_gradient(0.2 * wait * lanes.clip(wait / at.step_size, 0, 1) + reach / 2)
         length = jnp.where(hops, wait + nearby.excess * tick, wait - short)
         # Only a step that ends next to the switch need move with it.
         length = jnp.where(wait < 0.1 * at.step_size, length, lax.stop_gradient(length))
@@ -265,8 +280,8 @@ class Integrator:
 
     def _judged_at_switches(
         self, at: Cursor, trial: Cursor, excess: Array, hops: Array
-    ) -> tuple[Cursor, Array]:
-        """The trial with its switches and the next step's size, and whether to accept it."""
+    ) -> tuple[Cursor, Cursor, Array]:
+        """The cursors to go on from if the trial fails and if it passes, and whether it does."""
         before: Any = at.nearby
         nearby = self._nearby(trial.time, trial.state, jnp.where(hops, 16 * before.excess, 1))
         jumped = switches.changed(before.reading.jumps, nearby.reading.jumps)
@@ -274,18 +289,25 @@ class Integrator:
         stalled, h = self.is_stalled(before), trial.step_size
         excess = lanes.stored(jnp.where(jumped | kinked, _ACROSS_KINK * excess, excess))
         passes = (excess <= 1) & (stalled | ~jumped)
-        step_size = jnp.where((jumped | kinked) & ~passes, h / 2, h * self._growth(excess))
-        # A step that was cut short for a switch says nothing against a longer one.
-        cut = hops | (passes & (h < 0.99 * at.step_size))
-        step_size = jnp.where(cut, lanes.larger(step_size * ~hops, at.step_size), step_size)
+        step_size = h * self._growth(excess)
+        # A step that was cut short for a switch says nothing against a longer one. Nor does one
+        # that overshot a switch: the next goes half as far, as if the tangent had said so.
+        overshot = (jumped | kinked) & ~(passes | hops | stalled)
+        cut = hops | overshot | (passes & (h < 0.99 * at.step_size))
+        step_size = jnp.where(
+            cut, lanes.larger(step_size * passes * ~hops, at.step_size), step_size
+        )
+        wait = jnp.where(before.reading.wait < jnp.inf, before.reading.wait, 0)
+        halved = before.reading._replace(wait=wait + lax.stop_gradient(h / 2 - wait))
+        before = jax.tree.map(
+            lambda a, b: jnp.where(overshot, a, b), before._replace(reading=halved), before
+        )
         sliding = stalled & (step_size < self.floats.eps**0.5 * self.span)
         fresh = self.stepper.init(trial.time, trial.time + step_size, trial.state)
         memory = jax.tree.map(lambda a, b: jnp.where(hops, a, b), fresh, trial.memory)
         step_size = jnp.where(sliding, 0, step_size)
-        return trial._replace(memory=memory, nearby=nearby, step_size=step_size), hops | passes
-
-
-FIRST, SHARE, LEAST = 0.07, 3.0, 1e-3
+        trial = trial._replace(memory=memory, nearby=nearby, step_size=step_size)
+        return at._replace(nearby=before), trial, hops | passes
 
 
 def _unit(size: Array) -> Array:

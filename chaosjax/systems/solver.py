@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import diffrax
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 import optimistix as optx
 from jax import Array, lax
 
@@ -67,21 +68,26 @@ class Stepper:
 
     A solver for a pair of states takes the two halves of ours. One for an explicit and an implicit
     term treats the whole field implicitly, and one for a stochastic equation gets no noise.
+    `floor` gives the error in each component's slope that an implicit solver need not go below.
     """
 
     def __init__(
-        self, field: Field, solver: diffrax.AbstractSolver, state: Array, tolerance: Array
+        self,
+        field: Field,
+        solver: diffrax.AbstractSolver,
+        state: Array,
+        tolerance: Array,
+        floor: Callable[[], Array],
     ) -> None:
         self.field, self.half = field, len(state) // 2
         self.paired = isinstance(solver.term_structure, tuple)
-        self.order, self.error_order = orders(solver)
+        self.estimates, (self.order, self.error_order) = has_estimate(solver), orders(solver)
         # Most solvers go on from a better solution than the one whose error they estimate.
         self.extrapolates = self.error_order <= self.order
-        # The root finder's errors must be small beside the step's. Its test is relative to the
-        # result as well, so a component that is zero needs no size here.
-        rtol = 0.01 * tolerance
-        atol = rtol * lax.stop_gradient(jnp.abs(state)) + jnp.finfo(state.dtype).tiny ** 0.5
-        self.solver = _prepared(solver, rtol, atol)
+        # The root finder's errors must be small beside the step's.
+        implicit = isinstance(solver, diffrax.AbstractImplicitSolver)
+        atol = lax.stop_gradient(floor()) + jnp.finfo(state.dtype).tiny ** 0.5 if implicit else None
+        self.solver = _prepared(solver, 0.01 * tolerance, atol)
 
     def init(self, t0: Array, t1: Array, state: Array) -> Any:
         """What the solver keeps from step to step."""
@@ -93,7 +99,7 @@ class Stepper:
             self._terms(state), t0, t1, self._parts(state), None, memory, False
         )
         following = self._whole(parts)
-        error = jnp.zeros_like(state) if error is None else jnp.abs(self._whole(error))
+        error = jnp.abs(self._whole(error)) if self.estimates else jnp.zeros_like(state)
         if not isinstance(self.solver, Unrolled):
             error = jnp.where(result == diffrax.RESULTS.successful, error, jnp.inf)
         return following, lax.stop_gradient(error), memory
@@ -116,18 +122,26 @@ class Stepper:
             return whole
         if isinstance(self.solver, diffrax.AbstractRungeKutta):
             return diffrax.MultiTerm(diffrax.ODETerm(lambda t, s, _: jnp.zeros_like(s)), whole)
-        silent: Any = diffrax.ControlTerm(lambda t, s, _: jnp.zeros_like(state), _no_noise)
+        silent: Any = diffrax.ControlTerm(lambda t, s, _: jnp.zeros_like(state), _NoNoise())
         return diffrax.MultiTerm(whole, silent)
 
 
-def _no_noise(t0: Array, t1: Array, use_levy: bool = False) -> Any:
-    zero = jnp.zeros_like(t1 - t0)
-    return diffrax.SpaceTimeTimeLevyArea(t1 - t0, zero, zero, zero) if use_levy else zero
+class _NoNoise(diffrax.AbstractPath):
+    """A Brownian path that stays at zero."""
+
+    t0: float = -np.inf
+    t1: float = np.inf
+
+    def evaluate(self, t0: Any, t1: Any = None, left: bool = True, use_levy: bool = False) -> Any:
+        zero = jnp.zeros_like(t1 - t0)
+        return diffrax.SpaceTimeTimeLevyArea(t1 - t0, zero, zero, zero) if use_levy else zero
 
 
 def orders(solver: diffrax.AbstractSolver) -> tuple[int, float]:
     """The order of the solver, and the power of the step that its error estimate goes with."""
     term: Any = diffrax.ODETerm(lambda t, s, _: s)
+    if isinstance(solver, diffrax.ItoMilstein | diffrax.StratonovichMilstein):
+        return 1, 1  # With no noise they are Euler's method, and decline to say so.
     order = solver.order(term) or 1
     return order, solver.error_order(term) or order  # type: ignore[return-value]
 
@@ -146,7 +160,16 @@ def require_usable(solver: diffrax.AbstractSolver) -> None:
         )
 
 
-def _prepared(solver: Any, rtol: Array, atol: Array) -> diffrax.AbstractSolver:
+def _residual(changes: Any) -> Array:
+    """The maximum norm, in units of the tolerance, but zero where it is negligible.
+
+    Otherwise a root finder takes two changes that are both rounding for a failure to converge.
+    """
+    size = optx.max_norm(changes)
+    return jnp.where(size < 1e-3, 0, size)
+
+
+def _prepared(solver: Any, rtol: Array, atol: Array | None) -> diffrax.AbstractSolver:
     """Fill in what `diffeqsolve` would, so that the solver can be stepped by hand."""
     # Diffrax's `isinstance` looks through a wrapper, so those are opened first.
     if issubclass(type(solver), diffrax.AbstractWrappedSolver):
@@ -154,7 +177,7 @@ def _prepared(solver: Any, rtol: Array, atol: Array) -> diffrax.AbstractSolver:
     if isinstance(solver, diffrax.AbstractERK) and type(solver).step is diffrax.AbstractERK.step:
         return Unrolled(solver)
     if isinstance(solver, diffrax.AbstractImplicitSolver):
-        settings = {"rtol": rtol, "atol": atol, "norm": optx.max_norm}
+        settings = {"rtol": rtol, "atol": atol, "norm": _residual}
         unset = [name for name in settings if getattr(solver.root_finder, name) is _UNSET]
         values = [settings[name] for name in unset]
         solver = eqx.tree_at(lambda s: [getattr(s.root_finder, n) for n in unset], solver, values)
