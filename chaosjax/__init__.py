@@ -42,7 +42,7 @@ from .targets.symbols import targets_from_symbols
 from .targets.target_set import TargetSet
 from .tuning.tune import tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0.dev0"
 
 __all__ = [
     "GP",

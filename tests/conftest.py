@@ -14,6 +14,7 @@ os.environ.setdefault(
 )
 
 import hypothesis
+import jax
 import numpy as np
 import pytest
 
@@ -27,6 +28,16 @@ hypothesis.settings.register_profile(
     "seeded", derandomize=True, deadline=None, max_examples=20, database=None
 )
 hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def compilations():
+    """A list that grows with each one."""
+    events = []
+    jax.monitoring.register_event_duration_secs_listener(
+        lambda event, _, **__: "backend_compile" in event and events.append(event)
+    )
+    return events
 
 
 @pytest.fixture(scope="session")

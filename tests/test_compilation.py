@@ -1,19 +1,10 @@
-"""New parameter values, keys and batch sizes compile nothing."""
+"""New parameter values, keys, batch sizes and an equal lambda compile nothing."""
 
 import jax
 import numpy as np
 import pytest
 
 import chaosjax as cx
-
-EVENTS = []
-jax.monitoring.register_event_duration_secs_listener(
-    lambda event, _, **__: "backend_compile" in event and EVENTS.append(event)
-)
-
-
-def logistic(state, p):
-    return p["r"] * state * (1 - state)
 
 
 def waiting(c):
@@ -26,7 +17,10 @@ def simulated(c, **options):
 
 class Case:
     def __init__(self, r, count, seed):
-        self.system, self.goal = cx.Map(logistic, {"r": r}, 0.3, (0, 1)), 1 - 1 / r
+        self.system, self.goal = (
+            cx.Map(lambda s, p: p["r"] * s * (1 - s), {"r": r}, 0.3, (0, 1)),
+            1 - 1 / r,
+        )
         self.starts, self.key = np.linspace(0.1, 0.9, count), jax.random.key(seed)
         self.kick, self.steps = cx.Kick(r / 100), 60 + seed
 
@@ -41,6 +35,8 @@ CALLS = {
     "jiggle": lambda c: cx.jiggle(c.system, c.kick, 9, key=c.key),
     "simulate": lambda c: simulated(c, steps=c.steps, observation_noise=c.kick.bound / 9),
     "record": lambda c: str(simulated(c, steps=60, record=True, dtype=np.float32)),
+    "Feedback": lambda c: cx.Feedback(lambda s: 0.75 - s, c.goal, c.kick)(c.starts),
+    "observe": lambda c: simulated(c, steps=c.steps, observe=lambda s: s[::-1]),
     "a controller": lambda c: cx.OGY(c.system, c.goal, c.kick)(c.starts),
     "learn": lambda c: cx.learn(waiting(c), c.starts, key=c.key)(c.starts),
     "tune": lambda c: cx.tune(
@@ -58,10 +54,11 @@ CALLS = {
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_a_second_call_compiles_nothing(name, few_rounds):
+def test_a_second_call_compiles_nothing(name, few_rounds, compilations):
+    jax.jit(lambda: name == "")()
+    assert compilations, "A compilation must be seen."
     CALLS[name](Case(3.99, 1000, 0))
-    assert EVENTS, "The first call of all must be seen."
-    count = len(EVENTS)
+    count = len(compilations)
     CALLS[name](Case(3.9, 1100, 1))
     CALLS[name](Case(3.95, 99, 2))
-    assert EVENTS[count:] == []
+    assert compilations[count:] == []

@@ -109,3 +109,27 @@ def test_a_job_that_cannot_be_done_says_why(series, goal):
             goal,
             cx.Kick(0.002),
         )
+
+
+def test_steps_to_go_is_infinite_for_what_escapes(henon, goal, starts):
+    controller = cx.design(henon, goal, cx.Kick(0.01))
+    around = np.random.default_rng(0).uniform([-2.5, -1], [2.5, 1], (4000, 2))
+    escaped = np.asarray(cx.simulate(henon, controller, around, steps=99, tol=0.01).escaped)
+    finite = np.isfinite(controller.steps_to_go(around))
+    assert 0.2 < escaped.mean() < 0.8 and finite[escaped].mean() < 0.005
+    assert np.isfinite(controller.steps_to_go(np.vstack([starts, [0, 0]]))).all()
+    assert controller.steps_to_go([100, 100]) == np.inf
+
+
+def test_delay_coordinates_are_known_by_their_values(series, goal):
+    point, kick = goal[[0, 0]], cx.Kick(0.01)
+    signal = series[:, 0]
+    copies = np.array(cx.embed(signal, 2, 1))[9:], jnp.asarray(cx.embed(signal, 2, 3))
+    for states in (*copies, np.column_stack([signal[:-4], signal[4:]]).tolist()):
+        with pytest.raises(cx.ChaosError, match="delayed coordinates"):
+            cx.design(states, point, kick)
+    # Hénon's map can be written so that these are its state.
+    assert cx.Nearest(cx.targets_from_series(copies[0], point, delayed=False))(point + 0.001).any()
+    shifting = cx.Map(lambda s, p: (1 - 1.4 * s[0] ** 2 + 0.3 * s[1], s[0]), start=[0.2, 0.1])
+    own = np.array(cx.trajectory(shifting, steps=2000))[500:]
+    assert cx.Nearest(cx.targets_from_series(own, point))(point + 0.001).any()

@@ -2,9 +2,11 @@
 
 import jax.numpy as jnp
 import numpy as np
+import psutil
 import pytest
 
 import chaosjax as cx
+from chaosjax.core import memory
 
 HENON, LOGISTIC = cx.systems.Henon(), cx.systems.Logistic()
 GOAL = [0.6313544770895, 0.1894063431269]
@@ -118,3 +120,37 @@ def test_the_error_names_the_cause(message):
     with pytest.raises(ValueError, match=message) as caught:
         CASES[message]()
     assert caught.type is cx.ChaosError
+
+
+@pytest.mark.parametrize(
+    ("own", "file"),
+    [
+        ("0::/job/step", "job/memory.max"),
+        ("4:memory:/job/step", "memory/job/memory.limit_in_bytes"),
+    ],
+)
+def test_memory_is_limited_by_any_control_group_above_ours(own, file, tmp_path, monkeypatch):
+    (tmp_path / "own").write_text(f"1:cpu:/other\n{own}\n")
+    (tmp_path / file).parent.joinpath("step").mkdir(parents=True)
+    (tmp_path / file).write_text("200000000\n")
+    (tmp_path / file).parent.joinpath("step", "memory.max").write_text("max\n")
+    monkeypatch.setattr(memory, "_OWN_GROUPS", tmp_path / "own")
+    monkeypatch.setattr(memory, "_GROUPS", tmp_path)
+    with pytest.raises(cx.ChaosError, match=r"container's or job's memory, 0\.1 GB"):
+        cx.trajectory(HENON, steps=10**7)
+
+
+def test_memory_is_limited_by_slurm_and_by_ulimit(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setenv("SLURM_MEM_PER_CPU", "100")
+        patch.setenv("SLURM_CPUS_ON_NODE", "2")
+        with pytest.raises(cx.ChaosError, match="Slurm job's memory"):
+            cx.trajectory(HENON, steps=10**7)
+    resource, process = pytest.importorskip("resource"), psutil.Process()
+    before = resource.getrlimit(resource.RLIMIT_AS)
+    resource.setrlimit(resource.RLIMIT_AS, (process.memory_info().vms + 10**9, before[1]))
+    try:
+        with pytest.raises(cx.ChaosError, match="`ulimit` leaves"):
+            cx.trajectory(HENON, steps=5 * 10**7)
+    finally:
+        resource.setrlimit(resource.RLIMIT_AS, before)

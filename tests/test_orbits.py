@@ -136,3 +136,26 @@ def test_a_fixed_point_at_the_origin_is_exact_and_can_be_held():
     origin = cx.fixed_point(system, 0.1)
     assert not origin.points.any()
     assert cx.OGY(system, 1e-40, cx.Kick(0.1))(0.01) == pytest.approx(-0.01)
+
+
+def test_every_multiplier_of_a_long_orbit_has_its_digits():
+    """Hénon's map drives a spiral and a decay, in coordinates that mix them all."""
+    mixing = np.linalg.qr(np.random.default_rng(0).normal(size=(5, 5)))[0]
+
+    def step(state, _):
+        x, y, a, b, c = mixing.T @ state
+        return mixing @ jnp.array([1 - 1.4 * x * x + y, 0.3 * x, x - 0.02 * b, 0.02 * a, 1e-3 * c])
+
+    (own,) = cx.periodic_orbits(cx.systems.Henon(), 4)
+    orbit = cx.periodic_orbit(cx.Map(step), np.pad(own.points, ((0, 0), (0, 3))) @ mixing.T)
+    np.testing.assert_allclose(orbit.multipliers, [*own.multipliers, *[0.02**4] * 2, 1e-12], 1e-7)
+
+
+def test_equal_steps_keep_an_exponent_that_a_sample_swamps():
+    flow = cx.Flow(lambda t, s, p: np.array([[-31, 29], [29, -31]]) @ s, dt=1.0, substeps=2000)
+    np.testing.assert_allclose(cx.lyapunov(flow, [1.0, 0.0], steps=9), [-2, -60], rtol=1e-5)
+
+
+def test_a_driven_flow_has_no_section_even_without_a_start():
+    with pytest.raises(cx.ChaosError, match="needs an autonomous flow"):
+        cx.Section(cx.Flow(cx.systems.Duffing().field, cx.systems.Duffing().params), 0)([1.0])

@@ -4,6 +4,8 @@ import os
 import subprocess
 import sys
 
+import numpy as np
+
 
 def python(code, **environment):
     inherited = {k: v for k, v in os.environ.items() if k not in ("JAX_ENABLE_X64", "XLA_FLAGS")}
@@ -58,3 +60,11 @@ result = cx.simulate(system, controller, cx.sample_attractor(system, 10**6), ste
 print(result.held.mean() > 0.999, peak < 1e9)
 """
     assert python(code, JAX_PLATFORMS="cpu") == ["True", "True"]
+
+
+def test_inspect_writes_any_name_to_a_narrow_pipe(series, tmp_path):
+    np.savetxt(tmp_path / "run.csv", series[:, 0], header="Ω$_$", comments="", encoding="utf-8")
+    command = [sys.executable, "-m", "chaosjax", "inspect", "run.csv"]
+    narrow = os.environ | {"PYTHONIOENCODING": "cp1252"}
+    done = subprocess.run(command, cwd=tmp_path, env=narrow, capture_output=True)
+    assert done.returncode == 0 and rb"\u03a9$_$" in done.stdout and b"period 2" in done.stdout

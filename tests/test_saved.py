@@ -95,3 +95,18 @@ def test_a_failed_save_leaves_the_old_file(goal, tmp_path, monkeypatch):
     with pytest.raises(cx.ChaosError, match="No space"):
         cx.save(tmp_path / "c.npz", cx.NoControl(goal))
     assert [path.read_text() for path in tmp_path.iterdir()] == ["the old one"]
+
+
+def test_saving_keeps_a_link_and_the_permissions(goal, tmp_path):
+    (tmp_path / "real.npz").touch(0o600)
+    (tmp_path / "link.npz").symlink_to("real.npz")
+    cx.save(tmp_path / "link.npz", cx.NoControl(goal))
+    assert (tmp_path / "link.npz").is_symlink() and cx.load(tmp_path / "real.npz").goal.period == 1
+    assert (tmp_path / "real.npz").stat().st_mode & 0o777 == 0o600
+
+
+def test_a_kept_plan_knows_that_a_far_state_is_lost():
+    plan = cx.load(FOLDER / "planned.npz")
+    seen = np.array(OUTPUTS["planned"]["seen"])
+    assert np.isfinite(plan.steps_to_go(seen)).all()
+    assert np.isinf(plan.steps_to_go(seen + 100)).all()

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from jax import lax
 
+import chaosjax as cx
 from chaosjax.core import lanes
 from chaosjax.core.scalarize import on_scalars
 
@@ -35,6 +36,21 @@ WITH_FALLBACK = {
     "complex": lambda s: jnp.exp(1j * s).real,
     "random": lambda s: s + jax.random.normal(jax.random.key(1), (4,)),
     "large": lambda s: (jnp.ones((200, 4)) * s).mean(axis=0),
+    "wide product": lambda s: (
+        s * jnp.dot(*[(60 * s).astype("i1")] * 2, preferred_element_type="i4")
+    ),
+    "narrow product": lambda s: s * jnp.dot(*[(60 * s).astype("i1")] * 2),
+    "boolean product": lambda s: s * ((MATRIX > 1) @ (s > 0)),
+    "half precision": lambda s: s * lax.stop_gradient(jnp.tile(s, 9).astype("f2").sum()),
+    "apply": lambda s: s + lax.stop_gradient(s).at[1].apply(jnp.cos),
+    "multiply at": lambda s: s + lax.stop_gradient(s).at[PICK].multiply(2.0).at[1].max(0.3),
+    "split bits": lambda s: s * lax.bitcast_convert_type(jnp.round(4 * s), "u1")[:, 6],
+    "joined bits": lambda s: s * lax.bitcast_convert_type((9 * s).astype("i1"), "i4") / 1e9,
+    "barrier": lambda s: jnp.multiply(*lax.optimization_barrier((s, s[:1]))),
+    "permuted reshape": lambda s: lax.reshape(s.reshape(2, 2), (4,), (1, 0)),
+    "batched product": lambda s: jnp.einsum("ij,ik->ij", s.reshape(2, 2), s.reshape(2, 2)).ravel(),
+    "large quotient": lambda s: (jnp.round(1e3 * s) * 1e12 + 7) % 13.0 + s % 0.3,
+    "loop": lambda s: lax.scan(lambda c, x: (c * x + 1, c), s[0], s)[1],
 }
 STATES = np.random.default_rng(0).normal(size=(5, 4))
 
@@ -59,16 +75,31 @@ def test_no_array_is_left(name):
     assert {var.aval.shape for equation in jaxpr.eqns for var in equation.outvars} <= {()}
 
 
-@given(st.lists(st.sampled_from(list(SCALAR_ONLY)), min_size=2, max_size=3))
-def test_compositions_are_unchanged(names):
-    def function(s):
-        for name in names:
-            s = jnp.tanh(SCALAR_ONLY[name](s))
-        return s
+OPERATIONS = SCALAR_ONLY | WITH_FALLBACK
+# Each line of a program applies an operation to one earlier value, and combines it with another.
+LINES = st.tuples(
+    st.sampled_from(list(OPERATIONS)),
+    st.sampled_from([jnp.add, jnp.multiply, jnp.maximum, jnp.arctan2]),
+    st.integers(0, 9),
+    st.integers(0, 9),
+)
 
-    np.testing.assert_allclose(
-        lanes.call(function, STATES[0]), function(jnp.array(STATES[0])), atol=1e-12
-    )
+
+@given(st.lists(LINES, min_size=2, max_size=4))
+def test_generated_programs_agree_with_plain_jax(lines):
+    def program(s):
+        values = [s]
+        for name, combine, first, second in lines:
+            result = OPERATIONS[name](values[first % len(values)])
+            values.append(jnp.tanh(combine(result / 3, 0.1 + values[second % len(values)])))
+        return sum(values[1:])
+
+    def both(s):
+        pair = program, cx.Map(lambda s, p: program(s))
+        return [(f(s), jax.jacrev(f)(s)) for f in pair]
+
+    for a, b in zip(*jax.jit(jax.vmap(both))(STATES), strict=True):
+        np.testing.assert_allclose(a, b, rtol=1e-9, atol=1e-11)
 
 
 def test_a_branch_runs_only_if_some_lane_needs_it():
@@ -77,7 +108,9 @@ def test_a_branch_runs_only_if_some_lane_needs_it():
     np.testing.assert_array_equal(skipping(jnp.array([-1.0, 2.0])), [9, 12])
 
 
-@pytest.mark.parametrize(("dtype", "most"), [(np.float64, 2**26), (np.float32, 2**11)])
+@pytest.mark.parametrize(
+    ("dtype", "most"), [(np.float64, 2**25), (np.float32, 2**10), (np.float64, 2.0**70)]
+)
 def test_the_remainder_is_the_c_librarys(dtype, most):
     rng = np.random.default_rng(0)
     y = (rng.normal(size=9000) * 10.0 ** rng.integers(-9, 9, 9000)).astype(dtype)
@@ -85,7 +118,8 @@ def test_the_remainder_is_the_c_librarys(dtype, most):
     multiples = y * np.trunc(x / y)
     x = np.concatenate([x, multiples, np.nextafter(multiples, 0), np.nextafter(multiples, y)])
     x, y = (v[np.abs(x) > 1e-25] for v in (x, np.tile(y, 4)))
-    odd = [(np.inf, 2), (np.nan, 2), (3, 0), (3, np.inf), (3, np.nan), (-4, 2), (1e30, 0.25)]
+    odd = [(np.nan, 2), (0, 0), (3, np.inf), (3, np.nan), (-4, 2)]
+    odd += [(np.inf, 2), (3, 0), (1e30, 0.25)] * (most > 2**26)  # One of these slows all lanes.
     x, y = np.hstack([[x, y], np.transpose(odd)]).astype(dtype)
     with np.errstate(invalid="ignore"):
         expected = np.fmod(x, y)

@@ -216,3 +216,24 @@ def test_a_batch_in_chunks_under_jit_and_grad_is_the_plain_one():
 
     np.testing.assert_allclose(jax.jit(effort)(starts), 0.3125 * starts**2)
     np.testing.assert_allclose(jax.grad(lambda s: effort(s).sum())(starts), 0.625 * starts)
+
+
+@pytest.mark.parametrize(
+    ("points", "path"),
+    [([-0.01, 0.01], [0.0]), ([0.0, 0.01, 0.02], [0.01]), ([0.0, 1.0, 0.02, 1.02], [0.01, 1.01])],
+)
+def test_a_shorter_orbit_within_tol_does_not_hold_a_longer_one(points, path):
+    def held(path):
+        path = np.resize(path, 17)
+        script = Script(jnp.array(path), cx.Orbit(np.array(points)[:, None]), cx.Kick())
+        return cx.simulate(STILL, script, path[0], steps=16, tol=0.1, dwell=8, check=False).held
+
+    assert held(np.add(points, 0.002)) and not held(path)
+
+
+def test_spiralling_into_a_small_cycle_does_not_hold_it():
+    angles = np.linspace(0, 2 * np.pi, 720, endpoint=False)
+    circle = 0.01 * np.column_stack([np.cos(angles), np.sin(angles)])
+    cycle, path = cx.Cycle(circle, duration=2 * np.pi), circle[::7]
+    runs = [cx.score(shrink * path, np.zeros(len(path)), cycle, tol=0.05) for shrink in (1.1, 0.1)]
+    assert [bool(run.held) for run in runs] == [True, False]

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import chaosjax as cx
-from chaosjax.sweeps import trials
+from chaosjax.sweeps import job, trials
 
 QUIET = {"steps": 80, "progress": False}
 
@@ -20,11 +20,8 @@ def waiting(bound):
     return cx.Hold(cx.NoControl(0.75, cx.Kick(bound)), bound)
 
 
-def test_each_row_is_what_simulate_gives_and_the_grid_compiles_once():
-    traces = []
-
+def test_each_row_is_what_simulate_gives_and_the_grid_compiles_once(compilations):
     def f(state, p):
-        traces.append(1)
         return p["r"] * state * (1 - state)
 
     def swept(size):
@@ -39,8 +36,8 @@ def test_each_row_is_what_simulate_gives_and_the_grid_compiles_once():
         )
 
     system, starts = cx.Map(f, {"r": 4}, 0.3, domain=(0, 1)), np.linspace(0.1, 0.9, 200)
-    table, count = swept(2), len(traces)
-    assert len(swept(32)) == 3 * 32 * 32 and len(traces) == count
+    table, count = swept(2), len(compilations)
+    assert len(swept(32)) == 3 * 32 * 32 and len(compilations) == count
     assert (
         table["error"].str.contains("`bound` must be").tolist()
         == [False] * 4 + [True] * 4 + [False] * 4
@@ -70,8 +67,9 @@ def test_each_row_is_what_simulate_gives_and_the_grid_compiles_once():
 def test_blocks_add_up_to_the_whole(henon, targets, starts, monkeypatch):
     def swept(starts):
         options = {"tol": 0.02, "observation_noise": 0.005, **QUIET}
-        return cx.sweep(henon, cx.Nearest(targets), starts, **options).drop(columns="peak_median")
+        return cx.sweep(henon, cx.Nearest(targets), starts, **options)
 
+    starts = starts[np.argsort(starts[:, 0])][1:]  # So the blocks differ, and the median is one.
     whole = swept(starts)
     monkeypatch.setattr(trials, "_BLOCK", 800)
     pd.testing.assert_frame_equal(swept(starts), whole)
@@ -120,12 +118,14 @@ def test_a_killed_sweep_resumes_with_nothing_lost_or_repeated(tmp_path, capsys, 
     assert subprocess.run(command, capture_output=True).returncode == -9
     monkeypatch.setattr(sys, "argv", ["test"])
     exec(SWEEP, script := {"__name__": "__main__"})
+    simulated, run = [], job.run_trials
+    monkeypatch.setattr(job, "run_trials", lambda *given: simulated.extend(given[2]) or run(*given))
     resumed = script["swept"](tmp_path)
-    assert capsys.readouterr().out == "0.03\n"
+    assert capsys.readouterr().out.split() == ["0.01", "0.02", "0.03"] and len(simulated) == 2
     pd.testing.assert_frame_equal(resumed, script["swept"](None), check_exact=True)
 
     with pytest.raises(cx.ChaosError, match="different sweep, with another tol"):
-        script["swept"](tmp_path, tol=0.03)
+        script["swept"](tmp_path, tol=0.003)
     exec(SWEEP.replace("bound)), bound)", "bound)), bound / 2)"), script)
     with pytest.raises(cx.ChaosError, match="another controller"):
         script["swept"](tmp_path)

@@ -83,7 +83,7 @@ def test_a_sample_is_right_to_a_millionth(field, dt, options):
     rng = np.random.default_rng(1)
     states = rng.normal([0, 0, 25], 9, (12, 3)) if field is lorenz else rng.normal(size=(12, 2))
     exact = np.array([reference(field, state, 0, dt) for state in states])
-    errors = np.abs(flow(states) - exact).max(axis=1) / np.abs([states, exact]).max(axis=(0, 2))
+    errors = np.abs(flow(states) - exact) / np.abs([states, exact]).max(axis=(0, 1))
     assert errors.max() < 1e-6
 
 
@@ -110,8 +110,15 @@ def test_inaccuracy_raises_or_is_flagged():
     with pytest.raises(cx.ChaosError, match="inaccurate"):
         cx.simulate(coarse, null, coarse.start, steps=60, tol=1)
     assert cx.simulate(coarse, null, coarse.start, steps=60, tol=1, check=False).inaccurate.all()
-    with pytest.raises(cx.ChaosError, match="errors grow"):
-        cx.systems.Lorenz(dt=20)(coarse.start)
+    with pytest.raises(cx.ChaosError, match=r"errors grow.*Shorten `dt`"):
+        cx.systems.Lorenz(dt=25)(coarse.start)
+
+
+def test_a_long_sample_is_integrated_as_tightly_as_chaos_needs():
+    start = cx.systems.Lorenz().start
+    np.testing.assert_allclose(
+        cx.systems.Lorenz(dt=8)(start), reference(lorenz, start, 0, 8), 0, 3e-5
+    )
 
 
 def test_a_blow_up_is_an_escape():

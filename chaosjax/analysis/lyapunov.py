@@ -76,7 +76,7 @@ def lyapunov(
 
 
 class _Tangents(NamedTuple):
-    """An orbit with its orthonormal frame, in units of `scale`, and the logarithms of its growth."""
+    """An orbit with its orthonormal frame, in units of `scale`, and the logarithm of its growth."""
 
     state: Array
     frame: Array

@@ -84,8 +84,8 @@ def for_cycle(flow: Flow, settings: Settings, guess: Array) -> Solution:
     if settings.scale is not None:
         settings = settings._replace(scale=jnp.append(settings.scale, guess[0, -1] / 2))
     start = None if flow.start is None else jnp.append(flow.start, 0)
-    points, jacobians, *rest, scale = _newton(step, anchor, settings, guess, start)
-    return Solution(points[:, :-1], jacobians[:, :-1, :-1], *rest, scale[:-1])
+    points, jacobians, elapsed, converged, scale = _newton(step, anchor, settings, guess, start)
+    return Solution(points[:, :-1], jacobians[:, :-1, :-1], elapsed, converged, scale[:-1])
 
 
 def _scales(settings: Settings, guess: Array, start: Any, points: Array, jacobians: Array) -> tuple:

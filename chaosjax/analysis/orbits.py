@@ -26,6 +26,7 @@ from ..systems.orbit import Cycle, Orbit
 from ..systems.section import Section
 from ..systems.system import System, as_system
 from . import newton
+from .multipliers import multipliers, resolved
 from .networks import synchronous
 from .newton import Settings, Solution
 
@@ -127,7 +128,7 @@ def _refined(system: System, solve: Any, guess: Numbers) -> Orbit:
     require_memory("The Jacobian", size, "pass the goal as a plain array")
     states = guess[:, :-1] if solve is newton.for_cycle else guess
     system.require_time_invariance(states[0])
-    orbit, scale = batch.run(_solved, system.precise(), solve, guess, not batch.is_eager())
+    orbit, solution = batch.run(_solved, system.precise(), solve, guess, not batch.is_eager())
     if not batch.is_eager():
         return orbit
     if not orbit.converged:
@@ -135,8 +136,8 @@ def _refined(system: System, solve: Any, guess: Numbers) -> Orbit:
             f"Newton's method did not converge from the guess {np.squeeze(states[0])}. Try a "
             "guess closer to the orbit, or search with cx.periodic_orbits."
         )
-    orbit = tidied(orbit, np.asarray(scale))
-    if not is_prime(orbit.points[None], np.asarray(scale))[0]:
+    orbit = tidied(orbit, solution.jacobians, solution.scale)
+    if not is_prime(orbit.points[None], np.asarray(solution.scale))[0]:
         raise ChaosError(
             f"From this guess Newton's method reaches an orbit of a shorter period, through "
             f"{orbit.points[0]}. Try another guess, or search with cx.periodic_orbits."
@@ -144,10 +145,12 @@ def _refined(system: System, solve: Any, guess: Numbers) -> Orbit:
     return orbit
 
 
-def _solved(system: System, solve: Any, guess: Array, differentiable: bool) -> tuple[Orbit, Array]:
+def _solved(
+    system: System, solve: Any, guess: Array, differentiable: bool
+) -> tuple[Orbit, Solution]:
     reach = 0.25 if len(guess) > 1 else jnp.inf
     solution = solve(system, Settings(None, reach, differentiable=differentiable), guess)
-    return described(system, solve, solution), solution.scale
+    return described(system, solve, solution), solution
 
 
 def described(system: Any, solve: Any, solution: Solution) -> Orbit:
@@ -161,22 +164,10 @@ def described(system: Any, solve: Any, solution: Solution) -> Orbit:
     return Cycle(points.reshape(CYCLE_POINTS, -1), *known)
 
 
-def multipliers(jacobians: Array) -> Array:
-    """The eigenvalues of the product of `(p, d, d)` Jacobians, largest first."""
-    product = jax.lax.scan(lambda m, j: (j @ m, None), jacobians[0], jacobians[1:])[0]
-    values = jnp.linalg.eigvals(jnp.nan_to_num(product))
-    values = values[jnp.argsort(-jnp.abs(values))]
-    # Rounding in the product swamps a tiny multiplier, which the determinants still give.
-    others = jnp.prod(values[:-1])
-    swamped = (jnp.abs(values[-1]) < 1e-6 * jnp.abs(values[0])) & (len(values) <= 3)
-    swamped &= jnp.abs(values[-2:][0]) > 1e-6 * jnp.abs(values[0])
-    smallest = jnp.prod(jnp.linalg.det(jacobians)) / jnp.where(swamped, others.real, 1)
-    return values.at[-1].set(jnp.where(swamped, smallest, values[-1]))
-
-
-def tidied(orbit: Orbit, scale: Any) -> Orbit:
+def tidied(orbit: Orbit, jacobians: Numbers, scale: Numbers) -> Orbit:
     """A converged orbit as NumPy arrays, which stay float64 in every mode."""
-    points, values = np.asarray(orbit.points), np.asarray(orbit.multipliers)
+    points, scale = np.asarray(orbit.points), np.asarray(scale)
+    values = resolved(np.asarray(orbit.multipliers), np.asarray(jacobians), scale)
     # Newton's method only ever approaches zero.
     points = np.where(np.abs(points) < 1e-20 * scale, 0, points)
     duration = None if orbit.duration is None else np.asarray(orbit.duration)

@@ -182,12 +182,16 @@ def _solutions(
         good = good & (beyond <= 1e-9 * scale).all(axis=(1, 2))
     if not good.any():
         return [], np.zeros((0, 4))
-    items = tuple(leaf[good] for leaf in solutions)
-    orbits = batch.over_batch(_described, (system, solve), items, batch.FEW, size)
+    solutions = jax.tree.map(itemgetter(good), solutions)
+    orbits = batch.over_batch(described, (system, solve), (solutions,), batch.FEW, size)
     kept = np.flatnonzero(is_prime(orbits.points, scale))
     marks = _fingerprints(orbits.points[kept], scale)
     _, firsts = np.unique(np.round(marks / _SAME), axis=0, return_index=True)
-    return [tidied(jax.tree.map(itemgetter(i), orbits), scale) for i in kept[firsts]], marks[firsts]
+    found = [
+        tidied(jax.tree.map(itemgetter(i), orbits), solutions.jacobians[i], scale)
+        for i in kept[firsts]
+    ]
+    return found, marks[firsts]
 
 
 def _as_guesses(orbits: list[Orbit]) -> np.ndarray:
@@ -197,10 +201,6 @@ def _as_guesses(orbits: list[Orbit]) -> np.ndarray:
     return np.array(
         [np.insert(o.points[::every], o.dimension, o.period / SEGMENTS, axis=1) for o in orbits]
     )
-
-
-def _described(system: System, solve: Any, *solution: Array) -> Orbit:
-    return described(system, solve, newton.Solution(*solution))
 
 
 def _fingerprints(orbits: np.ndarray, scale: np.ndarray) -> np.ndarray:

@@ -71,7 +71,7 @@ class Calls:
 
 def _compiled_once(jitted: Any) -> Callable:
     """The jitted function, which the first thread to call compiles for all."""
-    lock, compiled = threading.Lock(), []
+    lock, compiled = threading.Lock(), list[Callable]()
 
     def call(*arguments: Any) -> Any:
         with lock:

@@ -14,6 +14,7 @@ from jax.extend.core import JaxprEqn
 
 from . import jaxprs
 from .jaxprs import Program
+from .watch import is_fixed
 
 _WITH_RULES = ("custom_jvp_call", "custom_vjp_call")
 _JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
@@ -64,7 +65,7 @@ def _combined(parts: Iterator[str | Digest]) -> Digest:
 
 
 def _program_parts(program: Program, derivatives: bool) -> Iterator[str | Digest]:
-    jaxpr, numbers = program.jaxpr, {}
+    jaxpr, numbers = program.jaxpr, dict[object, int]()
 
     def declared(variables: Any) -> str:
         for var in variables:
@@ -135,6 +136,8 @@ def _value(value: Any, derivatives: bool) -> Iterator[str | Digest]:
         yield _array(value)
     elif hasattr(value, "expand") and hasattr(value, "params"):  # A composite primitive.
         yield from _value((type(value).__name__, value.params), derivatives)
+    elif callable(value) and is_fixed(value):
+        yield f"{value.__module__}.{value.__qualname__}"
     elif (callable(value) and not isinstance(value, type)) or " at 0x" in repr(value):
         yield Digest("opaque", (Same(value),))
     else:

@@ -7,7 +7,6 @@ found by the stamp: a changed global compiles anew, and an equal lambda does not
 
 import functools
 import operator
-import types
 from collections.abc import Callable, Hashable, Iterator
 from typing import Any, TypeVar
 
@@ -18,7 +17,7 @@ from jax.tree_util import PyTreeDef
 from . import digest, jaxprs
 from .checks import is_traced
 from .digest import Digest, Same
-from .watch import IMMUTABLE, Watch, is_library
+from .watch import Watch, is_fixed, is_library
 
 T = TypeVar("T")
 
@@ -118,10 +117,10 @@ def partition(tree: Any, watched: bool = True) -> tuple[list[Any], Static]:
     arrays = [leaf for leaf in leaves if eqx.is_array(leaf)]
     others = [None if eqx.is_array(leaf) else leaf for leaf in leaves]
     stamped, classes = _survey(structure) if watched else ((False,) * len(leaves), ())
-    key: list[Hashable] = []
+    key: list[object] = []
     bare: list[object] = list(classes)
     for leaf, covered in zip(others, stamped, strict=True):
-        if _is_fixed(leaf):
+        if is_fixed(leaf):
             key.append((type(leaf), leaf))
         elif covered:
             key.append("stamped")
@@ -148,14 +147,7 @@ def users_code(tree: Any) -> list[object]:
         return not is_library(type(node)) or isinstance(node, functools.partial)
 
     found = jax.tree.leaves(tree, is_users)
-    return [x for x in found if is_users(x) or not (eqx.is_array(x) or _is_fixed(x))]
-
-
-def _is_fixed(leaf: Any) -> bool:
-    """Whether a leaf always means the same."""
-    if isinstance(leaf, types.FunctionType):
-        return is_library(leaf) and not leaf.__closure__
-    return isinstance(leaf, (*IMMUTABLE, PyTreeDef))
+    return [x for x in found if is_users(x) or not (eqx.is_array(x) or is_fixed(x))]
 
 
 @functools.lru_cache(maxsize=1024)

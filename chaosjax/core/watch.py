@@ -25,7 +25,7 @@ _REFLECTIVE = frozenset("__dict__ asdict astuple attrgetter getattr globals vars
 _MOST = 20_000
 _HEAP_TYPE = 1 << 9
 
-IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
+_IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
 
 
 def is_library(thing: Any) -> bool:
@@ -34,6 +34,13 @@ def is_library(thing: Any) -> bool:
     if package in ("builtins", "types"):  # Also the module of a class that was made at run time.
         return not getattr(thing, "__flags__", 0) & _HEAP_TYPE
     return package in _LIBRARIES or package in sys.stdlib_module_names
+
+
+def is_fixed(thing: Any) -> bool:
+    """Whether something that is no array always means the same."""
+    if isinstance(thing, types.FunctionType):
+        return is_library(thing) and not thing.__closure__
+    return isinstance(thing, (*_IMMUTABLE, jax.tree_util.PyTreeDef))
 
 
 class Watch:
@@ -75,7 +82,7 @@ class Watch:
         self._complete = not waiting
 
     def _reached_from(self, thing: Any) -> list[object]:
-        if isinstance(thing, (*IMMUTABLE, jax.Array, types.BuiltinFunctionType)):
+        if isinstance(thing, (*_IMMUTABLE, jax.Array, types.BuiltinFunctionType)):
             return []
         if isinstance(thing, np.ndarray):
             self._arrays.append(thing)
@@ -101,7 +108,11 @@ class Watch:
         return gc.get_referents(thing)
 
     def _used_by(self, function: types.FunctionType) -> list[object]:
-        used = [*(function.__closure__ or ()), function.__defaults__, function.__kwdefaults__]
+        used: list[object] = [
+            *(function.__closure__ or ()),
+            function.__defaults__,
+            function.__kwdefaults__,
+        ]
         if str(function.__globals__.get("__name__")).partition(".")[0] in _LIBRARIES:
             return used
         self._containers.append(function)

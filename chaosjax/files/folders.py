@@ -40,7 +40,8 @@ class Folder:
     """What a folder held when it was opened, and what has been added through this object."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.axes = path, None
+        self.path = path
+        self.axes: dict[str, list] | None = None
         self.cells: dict[int, Cell] = {}
         self.damaged: list[Path] = []
         self._manifest, self._serial = _MANIFESTS[0], 0
@@ -122,7 +123,7 @@ class Folder:
         self.axes = self._wanted
 
     def add(self, rows: dict[int, Row], identity: dict[str, str] | None, key: str) -> None:
-        """Store cells. Another sweep that runs here picks the same name for them, and is noticed."""
+        """Store cells. A rival sweep picks the same name for them, and so is noticed."""
         self._serial += 1
         about = {"identity": identity, "machine": machine(), "key": key}
         self._take({number: Cell(row, **about) for number, row in rows.items()})  # type: ignore[arg-type]

@@ -31,6 +31,8 @@ _CURVED = frozenset(
 )
 # A state that lands near zero shows this many of its last digits at once, one time in 4,096.
 _DRAWN_FOR_SHIFTS = 12
+# Above this, many a float32 is a whole number by chance.
+_MOST_COUNTED = 2.0**20
 
 
 def faithfully(
@@ -56,6 +58,9 @@ class _Dithered(System):
 
     system: System
     drawn: int
+
+    def __init__(self, system: System, drawn: int) -> None:
+        self.system, self.drawn = system, drawn
 
     @property  # type: ignore[misc]
     def params(self) -> Any:  # type: ignore[override]
@@ -89,7 +94,7 @@ class _Dithered(System):
 
         # What follows from a round number, such as a count or a start at 0.25, is exact. Any other
         # round result, such as 1, is more likely a bound that the orbit only comes close to.
-        exact = is_round(state)
+        exact = is_round(state) | ((state == jnp.floor(state)) & (jnp.abs(state) < _MOST_COUNTED))
         inside = jnp.where(is_round(image) & ~exact, image * (1 - floats.epsneg), image)
         if not drawn:
             return Sample(inside)

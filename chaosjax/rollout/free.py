@@ -67,15 +67,16 @@ def sample_attractor(system: System, count: int, key: Array | None = None) -> Ar
 
     A pilot orbit gives seeds all over the attractor. Each sample is a slightly displaced seed,
     run for a hundred of the system's own time scales so that it settles and forgets the seed.
-    For a driven flow the samples are states at time zero.
+    For a driven flow the samples are states at time zero. Where an eager call would raise, the
+    samples under `jit` are NaN.
     """
     (start,), _ = as_starts(as_system(system), None)
     count, key = as_count("count", count), as_key(key)
     require_memory(f"{count:,} samples", 8.0 * count * len(start), "ask for fewer")
 
     def compute(system: System, dtype: Any) -> Array:
-        seeds, jitter, settle, *flags = batch.run(_pilot, *cast((system, start), dtype))
-        require_bounded(system, *flags, len(start))
+        seeds, jitter, settle, stays, flagged = batch.run(_pilot, *cast((system, start), dtype))
+        require_bounded(system, stays, flagged, len(start))
         system = system.audited(seeds if is_traced(seeds) else np.asarray(seeds))
         shared = cast(system, dtype), seeds, Noise(jitter, key, stream=4), settle
         items = (np.arange(count, dtype=np.uint32),)
@@ -89,6 +90,8 @@ def sample_attractor(system: System, count: int, key: Array | None = None) -> Ar
                 "reaches no attractor. Check `start` and the parameters."
             )
         system.require_accuracy(inaccurate & bounded, len(start))
+        if is_traced(samples):
+            return jnp.where(stays & ~flagged & ~inaccurate[:, None], samples, jnp.nan)
         return samples
 
     return jax.device_put(faithfully(compute, system.stamped(len(start)), len(start)))

@@ -92,11 +92,11 @@ class _Run:
         tally = self._judged(carry, step).paid(u, elapsed, self.sustained)
         return _Carry(plant, memory, tally), (plant.shown(), u)
 
-    def result(self, carry: _Carry, **record: Array) -> Result:
+    def result(self, carry: _Carry, **record: Any) -> Result:
         plant, steps, dwell = carry.plant, jnp.int32(self.loop.steps), self.loop.criterion.dwell
         measures = self._judged(carry, steps).measures(steps, dwell, self.size, self.sustained)
         inaccurate = jnp.bool_(False) if plant.inaccurate is None else plant.inaccurate
-        flags = {"escaped": plant.escaped, "inaccurate": inaccurate & ~plant.escaped}
+        flags: Any = {"escaped": plant.escaped, "inaccurate": inaccurate & ~plant.escaped}
         return Result(**measures, **record, **flags, final=plant.shown())
 
     def _judged(self, carry: _Carry, step: Array) -> Tally:

@@ -5,15 +5,22 @@ from typing import Any, NamedTuple
 import numpy as np
 
 _Z = 1.959964  # The normal quantile of a 95% interval.
+# Quantiles of the peaks that a batch hands on, so that a median is right to 0.01% of the starts.
+_KEPT = 2**14
 _QUANTILES = {"capture_median": 0.5, "capture_90": 0.9, "capture_99": 0.99}
 
 
 class Totals(NamedTuple):
-    """`captures[t]` counts the starts captured at step t, and `sums` has all else that adds up."""
+    """`captures[t]` counts the starts captured at step t, and `sums` has all else that adds up.
+
+    `peaks` has each start's peak or, once batches are added, quantiles with their `weights`.
+    """
 
     captures: np.ndarray
     sums: dict[str, float]
     peak: float
+    peaks: np.ndarray
+    weights: np.ndarray | None = None
 
     @staticmethod
     def of(result: Any, part: Any = slice(None)) -> "Totals":
@@ -23,21 +30,32 @@ class Totals(NamedTuple):
             return np.asarray(getattr(result, name)).ravel()[part]
 
         times, peaks = field("capture_time"), field("peak")
-        captured, middle = ~np.isnan(times), [(len(peaks) - 1) // 2, len(peaks) // 2]
+        captured = ~np.isnan(times)
         flags = ("held", "escaped", "inaccurate")
         sums: dict[str, float] = {name: int(np.count_nonzero(field(name))) for name in flags}
         means = ["effort", "holding"] + ["capture_duration"] * (result.capture_duration is not None)
         sums |= {name: field(name).sum(where=captured, dtype=float).item() for name in means}
-        median = np.partition(peaks, middle)[middle].sum(dtype=float).item() / 2
-        sums |= {"starts": len(times), "peak_median": median * len(times)}
-        return Totals(np.bincount(times[captured].astype(int)), sums, peaks.max().item())
+        sums["starts"] = len(times)
+        return Totals(np.bincount(times[captured].astype(int)), sums, peaks.max().item(), peaks)
 
     def plus(self, other: "Totals") -> "Totals":
-        """The totals of both. The median peak becomes the mean of the two medians."""
+        """The totals of both."""
         longer, shorter = sorted([self.captures, other.captures], key=len, reverse=True)
         captures = longer + np.pad(shorter, (0, len(longer) - len(shorter)))
         sums = {name: total + other.sums[name] for name, total in self.sums.items()}
-        return Totals(captures, sums, max(self.peak, other.peak))
+        pairs = zip(self._thinned(), other._thinned(), strict=True)
+        return Totals(captures, sums, max(self.peak, other.peak), *map(np.concatenate, pairs))
+
+    def _thinned(self) -> tuple[np.ndarray, np.ndarray]:
+        count = int(min(_KEPT, self.sums["starts"]))
+        return self._quantiles((np.arange(count) + 0.5) / count), np.full(
+            count, self.sums["starts"] / count
+        )
+
+    def _quantiles(self, shares: Any) -> np.ndarray:
+        if self.weights is None:
+            return np.sort(self.peaks)[(shares * len(self.peaks)).astype(int)]
+        return np.quantile(self.peaks, shares, weights=self.weights, method="inverted_cdf")
 
     def summary(self) -> dict[str, float]:
         sums, steps = self.sums, np.arange(len(self.captures))
@@ -69,7 +87,9 @@ class Totals(NamedTuple):
             "capture_mean_high": mean + error,
             "effort_mean": sums["effort"] / captured,
             "holding_mean": sums["holding"] / captured,
-            "peak_median": sums["peak_median"] / count,
+            "peak_median": float(
+                np.median(self.peaks) if self.weights is None else self._quantiles(0.5)
+            ),
             "peak_max": self.peak,
             "escaped": int(sums["escaped"]),
             "inaccurate": int(sums["inaccurate"]),

@@ -1,7 +1,7 @@
 """Work through a sweep's cells: check those that are stored, and compute the others."""
 
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from ..files.folders import Cell, Folder, Row, is_same, machine
@@ -82,12 +82,10 @@ class Job:
     def _computed(self, design: int, loop: Loop | str, due: list[int]) -> Iterator[dict[int, Row]]:
         """The rows of these cells, a group at a time."""
         trials, numbers = [self.trials[number % len(self.trials)] for number in due], iter(due)
-        failed = isinstance(loop, str)
-        groups: Any = (
-            [[{"error": loop}] * len(due)]
-            if failed
-            else run_trials(loop, self.starts, trials, self.dtype)
-        )  # type: ignore[arg-type]
+        if isinstance(loop, str):
+            groups: Iterable[list[Row]] = [[{"error": loop}] * len(due)]
+        else:
+            groups = run_trials(loop, self.starts, trials, self.dtype)
         for rows in groups:
             yield {next(numbers): row for row in rows}
             self.advance(", ".join(f"{n}={v}" for n, v in self.designs[design].items()), len(rows))
@@ -97,5 +95,8 @@ class Job:
             return
         stored = self.folder.cells
         self.folder.claim()
-        if any(number not in stored or stored[number].row != row for number, row in rows.items()):
+        # An error that recurs need not be stored again.
+        if any(
+            n not in stored or (stored[n].row, stored[n].key) != (rows[n], self.key) for n in rows
+        ):
             self.folder.add(rows, present, self.key)

@@ -167,7 +167,7 @@ class Knob(Actuator):
 
 
 def as_actuator(actuator: Any, dimension: int | None = None) -> Actuator:
-    """An actuator that fits states of this dimension, if that is known. `None` is an unbounded kick.
+    """An actuator that fits states of this dimension, if known. `None` is an unbounded kick.
 
     A goal's length does not tell it, since the goal may be that of a measurement.
     """

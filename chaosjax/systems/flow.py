@@ -135,7 +135,8 @@ class Flow(System):
         if count and not survey.abrupt:
             sample = in_equal_steps()
         else:
-            sample = _adaptive_sample(self.adaptive().explicit(state), state, index, force)
+            flow = self.adaptive().of_high_order() if count else self
+            sample = _adaptive_sample(flow.explicit(state), state, index, force)
         if count and survey.abrupt:
             slid: Any = sample.inaccurate
             across = lanes.if_any(slid, in_equal_steps)
@@ -168,15 +169,14 @@ class Flow(System):
         solver = self.solver if has_estimate(self.solver) else diffrax.Tsit5()
         return self if self.substeps is None else replaced(self, solver=solver, substeps=None)
 
-    def reference(self) -> "Flow":
-        """The same flow, with a solver of an order that can reach a hundredth of the tolerance."""
+    def of_high_order(self) -> "Flow":
+        """The same flow, with a solver that can reach any tolerance."""
         implicit = isinstance(self.solver, diffrax.AbstractImplicitSolver)
         better = diffrax.Kvaerno5() if implicit else diffrax.Tsit5()
-        tighter = self.refined(self.tolerance / 100)
-        return tighter if orders(self.solver)[0] >= 4 else replaced(tighter, solver=better)
+        return self if orders(self.solver)[0] >= 5 else replaced(self, solver=better)
 
     def precise(self) -> "Flow":
-        return self if self.substeps else self.reference().refined(_TIGHTEST * 10)
+        return (self if self.substeps else self.of_high_order()).refined(10 * _TIGHTEST)
 
     def survey(self, dimension: int) -> switches.Survey:
         """Whether the field is driven, and how smooth it is."""
@@ -260,20 +260,22 @@ def tightened(
     `worst` makes one figure of their errors.
     """
     states, promised = states[:: -(-len(states) // FEW)], max(flow.tolerance, ACCURACY)
+    error = 0.0
     while True:
-        pair = flow, flow.reference()
+        pair = flow, flow.of_high_order().refined(flow.tolerance / 100)
         usual, tight = (advance_batch(sampler(each), states, index) for each in pair)
         errors = (np.abs(usual.state - tight.state) / usual.size).max(axis=1)
         # A run that is flagged says nothing of this error, and is reported by whoever uses it.
-        errors = errors[np.isfinite(errors) & ~usual.inaccurate & ~tight.inaccurate]
-        if not len(errors) or worst(errors) <= promised:
+        errors = errors[np.isfinite(errors) & ~np.logical_or(usual.inaccurate, tight.inaccurate)]
+        error = worst(errors) if len(errors) else error
+        if error <= promised:
             return flow
-        if flow.tolerance <= _TIGHTEST:
+        if flow.tolerance <= _TIGHTEST or not len(errors):
             raise ChaosError(
-                f"The integration is inaccurate: errors grow to {worst(errors):.1e} of a "
-                "component's size within one sample, however small its steps. Shorten `dt`."
+                f"The integration is inaccurate: errors grow to {error:.1e} of a component's size "
+                "within one sample, and smaller steps do not cure it. Shorten `dt`."
             )
-        flow = flow.refined(max(flow.tolerance * promised / worst(errors) / 4, _TIGHTEST))
+        flow = flow.refined(max(flow.tolerance * promised / error / 4, _TIGHTEST))
 
 
 @differentiable

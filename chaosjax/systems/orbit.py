@@ -109,12 +109,15 @@ class Cycle(Orbit):
         def compare(index: Array, best: tuple) -> tuple:
             offset = state / tol - lanes.take(corners, index)
             along = lanes.clip(jnp.sum(offset * lanes.take(duals, index)), 0, 1)
-            distance = lanes.norm(offset - along * lanes.take(sides, index))
-            closer = distance < best[0]
-            return jnp.where(closer, distance, best[0]), jnp.where(closer, index + along, best[1])
+            miss = offset - along * lanes.take(sides, index)
+            # The place is that of the Euclidean foot, which moves steadily with the state.
+            distance, square, place = lanes.norm(miss), jnp.sum(miss * miss), index + along
+            closer = square < best[1]
+            foot = jnp.where(closer, square, best[1]), jnp.where(closer, place, best[2])
+            return jnp.where(distance < best[0], distance, best[0]), *foot
 
-        init = jnp.full((), jnp.inf, state.dtype), jnp.zeros((), state.dtype)
-        distance, place = lanes.repeat(compare, init, count)
+        far = jnp.full((), jnp.inf, state.dtype)
+        distance, _, place = lanes.repeat(compare, (far, far, jnp.zeros_like(far)), count)
         radius = jnp.abs(corners - corners.mean(axis=0)).max()
         near = (distance <= jnp.minimum(1, radius / 4)) & jnp.isfinite(state.sum())
         return near & (jnp.abs(place - phase) > 1e-6), near, place, place

@@ -14,11 +14,10 @@ from ..core.checks import ChaosError, as_numbers
 
 def as_params(params: Any, like: Any = None) -> Any:
     """A copy that no later change to `params` reaches. Integers stay where `like` has them."""
-    leaves, structure = jax.tree.flatten(params)
-    models, expected = jax.tree.flatten(like)
-    counts = [type(x) is int for x in models] if expected == structure else [False] * len(leaves)
-    pairs = zip(leaves, counts, strict=True)
-    return structure.unflatten(int(x) if count and _is_whole(x) else _own(x) for x, count in pairs)
+    counts = {path for path, leaf in jax.tree.leaves_with_path(like) if type(leaf) is int}
+    return jax.tree.map_with_path(
+        lambda path, leaf: int(leaf) if path in counts and _is_whole(leaf) else _own(leaf), params
+    )
 
 
 def _own(leaf: Any) -> Any:
@@ -48,7 +47,9 @@ def with_counts(params: Any, attempt: Callable[[Any], object]) -> Any:
     places = {i for i, leaf in enumerate(leaves) if _is_whole(leaf) and type(leaf) is not int}
 
     def counted(places: set[int]) -> Any:
-        return structure.unflatten(int(x) if i in places else x for i, x in enumerate(leaves))
+        return jax.tree.unflatten(
+            structure, [int(x) if i in places else x for i, x in enumerate(leaves)]
+        )
 
     def works(places: set[int]) -> bool:
         try:

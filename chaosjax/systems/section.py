@@ -25,7 +25,7 @@ from .integrate import Cursor, differentiable
 from .system import Sample, System, replaced
 
 # The share of the tolerance that one step may use, of the hundred or so in a return.
-_STEP_SHARE = 1e-3
+_STEP_SHARE = 3e-3
 
 
 class Section(System):
@@ -83,7 +83,7 @@ class Section(System):
         self.sign = np.asarray(direction * np.sign(lead))
         self.flow, self.start = flow.adaptive(), None
         if flow.start is not None:
-            self.start = _first_crossing(self)
+            self.start = _first_crossing(self.stamped(len(flow.start) - 1))
 
     @property  # type: ignore[misc]
     def params(self) -> Any:  # type: ignore[override]
@@ -166,34 +166,34 @@ class Section(System):
 def _return(probed: bool, section: Section, state: Array, force: Any) -> Sample:
     """The next crossing after the flow's `state`."""
     integrator = section.flow.integrator(state, 0, force, section.height)
+    if integrator.survey.driven:
+        raise ChaosError(
+            "A section needs an autonomous flow, and this one reads the time. With `dt` set to "
+            "the period of its drive, the flow is already its own stroboscopic map."
+        )
     floats = jnp.finfo(state.dtype)
 
+    def is_above(at: Cursor) -> Array:
+        return at.point.approach.reading.jumps[0]  # type: ignore[union-attr]
+
     def go_on(carry: tuple[Cursor, Array]) -> tuple[Cursor, Array]:
-        at: Any = carry[0]
-        to: Any = integrator.attempt(at, np.sqrt(floats.max), _STEP_SHARE)
-        crosses = ~at.nearby.reading.jumps[0] & to.nearby.reading.jumps[0]
+        at, returned = carry
+        to = integrator.attempt(at, np.sqrt(floats.max), _STEP_SHARE)
         # A start that rounding has put just below the plane has not yet left it.
-        crosses &= to.time > floats.eps**0.5 * at.step_size
-        return to._replace(step_size=jnp.where(crosses, 0, to.step_size)), carry[1] | crosses
+        crosses = ~is_above(at) & is_above(to) & (to.point.time > floats.eps**0.5 * at.step_size)
+        return to._replace(step_size=jnp.where(crosses, 0, to.step_size)), returned | crosses
 
     init = integrator.begin(probed), jnp.bool_(False)
-    end, returned = lanes.while_any(lambda carry: carry[0].step_size > 0, go_on, init)
-    # An orbit that got nowhere was too stiff, and one that got far or blew up never returns.
-    grown = lanes.norm(end.state) > 100 * lanes.larger(lanes.norm(state), 1.0)
-    early = (end.time < integrator.span) | integrator.is_stalled(end.nearby)
-    stuck = ~returned & early & ~grown & jnp.isfinite(end.state.sum())
+    (end, _, _), returned = lanes.while_any(lambda carry: carry[0].step_size > 0, go_on, init)
+    # An orbit that got nowhere was too stiff, or slid. One that got far or blew up never returns.
+    early = (end.time < integrator.span) | end.approach.stalled  # type: ignore[union-attr]
+    stuck = ~returned & early & ~integrator.has_blown_up(end)
     state = jnp.where(returned | stuck, end.state, jnp.nan)
     size = integrator.resolved_size(end)
     return Sample(section.project(state), end.time, stuck, section.project(size))
 
 
 def _first_crossing(section: Section) -> Numbers:
-    section = section.stamped(len(section.flow.start) - 1)
-    if section.flow.is_driven(len(section.flow.start)):
-        raise ChaosError(
-            "A section needs an autonomous flow, and this one reads the time. With `dt` set to "
-            "the period of its drive, the flow is already its own stroboscopic map."
-        )
     start = batch.run(_from_start, cast(section))
     if is_traced(start):
         return lax.stop_gradient(start)

@@ -10,7 +10,7 @@ from ..core.checks import Numbers
 def coupled_sizes(points: Numbers, start: Numbers | None, jacobians: Numbers) -> Array:
     """Each component's size on `(p, d)` points, or how far the others move it if that is more.
 
-    So a component that happens to be zero there has a size too, by way of the `(p, d, d)` Jacobians.
+    So a component that is zero there has a size too, by way of the `(p, d, d)` Jacobians.
     """
     xp = np if isinstance(jacobians, np.ndarray) else jnp
     sizes = xp.maximum(xp.abs(points).max(axis=0), 0 if start is None else xp.abs(start))

@@ -64,30 +64,22 @@ class Unrolled(diffrax.AbstractAdaptiveSolver):
 
 
 class Stepper:
-    """One step at a time of any Diffrax solver, on `ds/dt = field(t, s)` around `state`.
+    """One step at a time of any Diffrax solver, on `ds/dt = field(t, s)`.
 
     A solver for a pair of states takes the two halves of ours. One for an explicit and an implicit
-    term treats the whole field implicitly, and one for a stochastic equation gets no noise.
-    `floor` gives the error in each component's slope that an implicit solver need not go below.
+    term treats the whole field implicitly, and one for a stochastic equation gets no noise. `rtol`
+    and `atol` are for the root finder of an implicit one, unless the user has set its own.
     """
 
     def __init__(
-        self,
-        field: Field,
-        solver: diffrax.AbstractSolver,
-        state: Array,
-        tolerance: Array,
-        floor: Callable[[], Array],
+        self, field: Field, solver: diffrax.AbstractSolver, dimension: int, rtol: Array, atol: Array
     ) -> None:
-        self.field, self.half = field, len(state) // 2
+        self.field, self.half = field, dimension // 2
         self.paired = isinstance(solver.term_structure, tuple)
         self.estimates, (self.order, self.error_order) = has_estimate(solver), orders(solver)
         # Most solvers go on from a better solution than the one whose error they estimate.
         self.extrapolates = self.error_order <= self.order
-        # The root finder's errors must be small beside the step's.
-        implicit = isinstance(solver, diffrax.AbstractImplicitSolver)
-        atol = lax.stop_gradient(floor()) + jnp.finfo(state.dtype).tiny ** 0.5 if implicit else None
-        self.solver = _prepared(solver, 0.01 * tolerance, atol)
+        self.solver = _prepared(solver, *lax.stop_gradient((rtol, atol)))
 
     def init(self, t0: Array, t1: Array, state: Array) -> Any:
         """What the solver keeps from step to step."""
@@ -129,8 +121,8 @@ class Stepper:
 class _NoNoise(diffrax.AbstractPath):
     """A Brownian path that stays at zero."""
 
-    t0: float = -np.inf
-    t1: float = np.inf
+    t0: ClassVar = -np.inf
+    t1: ClassVar = np.inf
 
     def evaluate(self, t0: Any, t1: Any = None, left: bool = True, use_levy: bool = False) -> Any:
         zero = jnp.zeros_like(t1 - t0)
@@ -169,7 +161,7 @@ def _residual(changes: Any) -> Array:
     return jnp.where(size < 1e-3, 0, size)
 
 
-def _prepared(solver: Any, rtol: Array, atol: Array | None) -> diffrax.AbstractSolver:
+def _prepared(solver: Any, rtol: Array, atol: Array) -> diffrax.AbstractSolver:
     """Fill in what `diffeqsolve` would, so that the solver can be stepped by hand."""
     # Diffrax's `isinstance` looks through a wrapper, so those are opened first.
     if issubclass(type(solver), diffrax.AbstractWrappedSolver):

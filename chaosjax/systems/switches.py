@@ -99,7 +99,8 @@ def read(
         closing = (rate < 0) & (gap >= 0)
         own = jnp.min(jnp.where(closing, gap / jnp.where(closing, -rate, 1), jnp.inf))
         wait = jnp.where(own < wait, own.astype(time.dtype), wait)
-    return Reading(*lax.stop_gradient(labels), wait)
+    jumps, kinks = lax.stop_gradient(labels)
+    return Reading(jumps, kinks, wait)
 
 
 def changed(before: list[Array], after: list[Array]) -> Array:

@@ -40,9 +40,9 @@ class Sample(NamedTuple):
     """Where one step led. An integration adds its time, its flag, and each component's size."""
 
     state: Array
-    elapsed: Array | None = None
-    inaccurate: Array | None = None
-    size: Array | None = None
+    elapsed: Numbers | None = None
+    inaccurate: Numbers | None = None
+    size: Numbers = None
 
 
 class System(eqx.Module):
