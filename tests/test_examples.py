@@ -65,7 +65,10 @@ def _(result):
 
 
 @after("systems")
-def _(point, orbits, spectrum, cycle, goal, result):
+def _(point, orbits, spectrum, cycle, goal, result, kicked):
+    np.testing.assert_allclose(
+        kicked, [11 * (1 - np.exp(-0.2)) * 10 - 19, 11 * np.exp(-0.2) - 10], atol=1e-3
+    )
     np.testing.assert_allclose(point.points[0], np.array([1, 0.5]) / 2.2)
     assert {orbit.period for orbit in orbits} == {6}
     assert spectrum.sum() == pytest.approx(np.log(0.5))
@@ -155,7 +158,8 @@ def _(plant, orbit, table):
 
 
 @after("sweeps")
-def _(table, best, tried):
+def _(table, best, tried, stored):
+    assert stored.equals(table)
     assert (
         len(table) == 12
         and (table.held[table.observation_noise == 0] == 1).all()

@@ -1,8 +1,7 @@
 """How large the rounding errors in a function's result can be, by a running error bound.
 
 Each value gets a magnitude: the size of the terms that it was made of, had none of them cancelled.
-Its rounding error is about the machine's epsilon times that (Higham, Accuracy and Stability of
-Numerical Algorithms, section 3.3). A magnitude has the units of its value.
+Its rounding error is about the machine's epsilon times that. A magnitude has the units of its value.
 """
 
 from collections.abc import Callable

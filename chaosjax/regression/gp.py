@@ -1,4 +1,4 @@
-"""Gaussian process regression: fitted in GPJax, kept as a weighted sum of kernels."""
+"""Gaussian process regression: tuned in GPJax, and kept as a weighted sum of kernels."""
 
 import dataclasses
 

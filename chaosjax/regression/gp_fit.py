@@ -1,4 +1,4 @@
-"""The part of GP regression that GPJax does."""
+"""Fitting a GP: GPJax tunes the kernel on a few samples, and SciPy gives the sparse weights."""
 
 import warnings
 from typing import Any

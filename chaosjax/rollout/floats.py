@@ -98,7 +98,7 @@ class _Dithered(System):
         inside = jnp.where(is_round(image) & ~exact, image * (1 - floats.epsneg), image)
         if not drawn:
             return Sample(inside)
-        # Fibonacci hashing (Knuth, volume 3, section 6.4), of the value and the step's number.
+        # Fibonacci hashing, of the value and the step's number.
         golden = word(0x9E3779B97F4A7C15 >> (64 - floats.bits))
         hashed = (digits(image) + jnp.asarray(index).astype(word) * golden) * golden
         dithered = digits(inside) ^ (hashed >> (floats.bits - drawn))

@@ -26,7 +26,8 @@ class Result(eqx.Module):
             the whole run if there is none.
         holding: The RMS of u's components from the capture on. NaN if there is none.
         peak: The largest component of u.
-        escaped: Whether it went non-finite, or beyond 1e8 times the largest of 1, start and goal.
+        escaped: Whether a component went non-finite, or beyond 1e8 times the largest of 1, its
+            start, its goal and its `tol`.
         inaccurate: Whether a flow's integration missed its tolerance.
         final: The last state. States are NaN from an escape on.
         capture_duration: `capture_time` in physical time, for flows and sections.

@@ -108,7 +108,7 @@ def fit_model(
     delay: int = 0,
     key: Array | None = None,
 ) -> FittedModel:
-    """A system with the knob `name`, fitted in GPJax, for `cx.design(model, goal, cx.Knob(...))`.
+    """A fitted system with the knob `name`, for `cx.design(model, goal, cx.Knob(...))`.
 
     It chooses how many past measurements and knob values the next measurement depends on.
 

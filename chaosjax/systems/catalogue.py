@@ -43,10 +43,7 @@ def _tent(state: Array, p: dict) -> Array:
 
 
 def Tent(slope: ArrayLike = 1.99) -> Map:
-    """`x' = slope * min(x, 1 - x)`, on [0, 1]. Its Lyapunov exponent is `ln slope` (Ott, 1993).
-
-    At a slope of exactly 2, every float runs out of bits and falls to 0 within about 53 steps.
-    """
+    """`x' = slope * min(x, 1 - x)`, on [0, 1]. Its Lyapunov exponent is `ln slope` (Ott, 1993)."""
     return Map(_tent, _params(slope=slope), start=[0.3], domain=(0, 1))
 
 
