@@ -130,6 +130,9 @@ def test_delay_coordinates_are_known_by_their_values(series, goal):
             cx.design(states, point, kick)
     # Hénon's map can be written so that these are its state.
     assert cx.Nearest(cx.targets_from_series(copies[0], point, delayed=False))(point + 0.001).any()
-    shifting = cx.Map(lambda s, p: (1 - 1.4 * s[0] ** 2 + 0.3 * s[1], s[0]), start=[0.2, 0.1])
-    own = np.array(cx.trajectory(shifting, steps=2000))[500:]
+    own = [(0.2, 0.1)]
+    for _ in range(2000):
+        own.append((1 - 1.4 * own[-1][0] ** 2 + 0.3 * own[-1][1], own[-1][0]))
+    with pytest.raises(cx.ChaosError, match="delayed coordinates"):
+        cx.design(own, point, kick, delayed=True)
     assert cx.Nearest(cx.targets_from_series(own, point))(point + 0.001).any()

@@ -36,6 +36,8 @@ def test_a_map_that_drives_another_does_not_stick_in_float32():
     driven = cx.Map(lambda s, p: (4 * s[0] * (1 - s[0]), s[1] + 1), start=[0.3, 0])
     final = free_run(driven, np.column_stack([STARTS, 0 * STARTS]), 5000, dtype=np.float32).final
     assert final[:, 0].all() and (final[:, 1] == 5000).all()
+    one = np.asarray(cx.trajectory(driven, steps=100_000, dtype=np.float32))
+    assert len(np.unique(one[50_000:, 0])) > 15_000
 
 
 def baker(s, p):
@@ -47,6 +49,7 @@ def baker(s, p):
     [
         cx.systems.Tent(2),
         cx.Map(lambda s, p: p * s % 1, 10, start=[0.1234]),
+        cx.Map(lambda s, p: (2 * s[0] % 1, 0.2 * s[1] + jnp.cos(4 * np.pi * s[0])), start=[0.3, 0]),
         cx.Map(baker, start=[0.3, 0.6]),
     ],
 )
@@ -56,6 +59,11 @@ def test_a_map_that_shifts_its_digits_out_stays_uniform(system):
     for states in (samples, series, free_run(system, samples, 200).final):
         assert scipy.stats.kstest(np.asarray(states)[:, 0], "uniform").statistic < 0.04
     np.testing.assert_allclose(system(series[:2])[0], cx.trajectory(system, series[0], 2)[1], 1e-11)
+
+
+def test_an_even_slope_among_others_under_vmap():
+    series = jax.vmap(lambda a: cx.trajectory(cx.systems.Tent(a), steps=200))(np.array([1.9, 2]))
+    assert series[:, 100:].std(axis=1).min() > 0.2
 
 
 def test_what_is_exact_stays_so():

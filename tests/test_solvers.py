@@ -90,12 +90,16 @@ def test_a_chain_at_rest_is_woken_link_by_link():
     np.testing.assert_allclose(found[:15], scipy.linalg.expm(2 * matrix)[:15, 0], rtol=1e-5)
 
 
-@pytest.mark.parametrize("options", [{}, {"substeps": 20}])
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"substeps": 40}, pytest.param({"solver": diffrax.Kvaerno5()}, marks=pytest.mark.slow)],
+)
 @pytest.mark.parametrize(
     "field",
     [
         lambda t, s, p: (s[1], 1 - jnp.exp(s[0]) - s[1]),
         lambda t, s, p: (s[1], jnp.sin(s[0] + np.pi) - s[1]),
+        lambda t, s, p: (s[1], 10 * (0.981 - s[0]) - 9.81 - 2 * s[1]),
     ],
 )
 def test_a_component_that_is_only_rounding_is_not_chased(field, options):

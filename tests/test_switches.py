@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.integrate
+import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
 from jax import lax
@@ -62,6 +63,11 @@ PULSES = {
     "crest": lambda t, at, width: 1.0 * (jnp.cos(2 * np.pi * (t - at)) > jnp.cos(np.pi * width)),
     "triangle": lambda t, at, width: jnp.maximum(0, 1 - jnp.abs(t - at) / width),
     "Gaussian": lambda t, at, width: jnp.exp(-(((t - at) / width) ** 2) * np.pi),
+    "synapse": lambda t, at, width: (x := jnp.maximum(t - at, 0) * 4 / width) * jnp.exp(-x) * 4,
+    "from the start": lambda t, at, width: (t / width) * jnp.exp(-t / width),
+    "loop": lambda t, at, width: lax.fori_loop(
+        0, 99, lambda i, total: total + (t > at + i / 999) * (t < at + i / 999 + width) / 99, 0.0
+    ),
     "two edges": lambda t, at, width: (
         (jnp.tanh(9 * (t - at) / width) - jnp.tanh(9 * (t - at - width) / width)) / 2
     ),
@@ -81,6 +87,38 @@ def test_pulses_on_the_edges_of_samples_count_once(options):
     flow = cx.Flow(lambda t, s, p: jnp.where(t % 0.3 < 1e-3, 1e3, 0) + 0 * s, dt=0.3, **options)
     series = cx.trajectory(flow, 0.0, steps=40, discard=5000)
     np.testing.assert_allclose(series[:, 0], np.arange(5000, 5040), atol=1e-4, rtol=0)
+
+
+def test_a_peak_between_the_turns_of_its_sines():
+    def wave(t):
+        return 0.6 * jnp.cos(2 * np.pi * t) + 0.8 * jnp.sin(2 * np.pi * t)
+
+    flow = cx.Flow(lambda t, s, p: jnp.exp(1e4 * (wave(t) - 1)) + 0 * s, dt=1.0)
+    assert flow([1.0]) - 1 == pytest.approx(scipy.special.i0e(1e4), abs=1e-6)
+
+
+def test_a_smooth_window_in_a_state():
+    def field(t, s, p):
+        return 1.0, jax.nn.sigmoid((s[0] - 2.37) / 1e-4) * jax.nn.sigmoid((2.38 - s[0]) / 1e-4)
+
+    assert cx.Flow(field, dt=1.0)([2.0, 1.0])[1] == pytest.approx(1.01, abs=1e-6)
+
+
+def test_a_slow_crossing_far_from_zero():
+    flow = cx.Flow(lambda t, s, p: (1e-6, jnp.where(s[0] > 300, 1.0, 0.0)), dt=1.0)
+    assert flow([300 - 2.5e-7, 1.0])[1] == pytest.approx(1.75, abs=1e-6)
+
+
+def test_two_flows_synchronise_across_a_switch():
+    lorenz = cx.systems.Lorenz()
+
+    def pair(t, s, p):
+        gap = s[:3] - s[3:]
+        pull = jnp.where(gap > 0, 10 * gap, 5 * gap)
+        return jnp.append(lorenz.velocity(t, s[:3]), lorenz.velocity(t, s[3:]) + pull)
+
+    last = cx.trajectory(cx.Flow(pair), [1, 1, 20, 2, 3, 22], steps=1000)[-1]
+    np.testing.assert_allclose(last[:3], last[3:], rtol=0, atol=1e-10)
 
 
 def test_a_pulse_in_a_phase_that_is_a_state():

@@ -130,3 +130,17 @@ def test_a_population_grows_from_one_to_billions():
     np.testing.assert_allclose(cx.sample_attractor(flow, 9), 5e9, rtol=1e-5)
     with pytest.raises(cx.ChaosError, match="diverges"):
         cx.sample_attractor(cx.Map(lambda s, p: 1.008 * s, start=[1.0]), 9, jax.random.key(1))
+
+
+def test_a_population_that_all_but_dies_out_has_an_attractor():
+    ricker = cx.Map(lambda s, p: s * jnp.exp(4 * (1 - s)), start=[0.3])
+    assert cx.sample_attractor(ricker, 2000).min() > 0
+
+
+def test_a_section_through_a_component_far_from_zero():
+    def rossler(t, s, p):
+        x, y, z = (s[0] - 300) / 1e-4, s[1], s[2]
+        return (-y - z) * 1e-4, x + 0.2 * y, 0.2 + z * (x - 5.7)
+
+    point = cx.fixed_point(cx.Section(cx.Flow(rossler), 0, 300), [-8.4, 0.03])
+    np.testing.assert_allclose(point.points[0], [-8.38094174, 0.02959006], rtol=1e-6)

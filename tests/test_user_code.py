@@ -4,6 +4,7 @@ import argparse
 import dataclasses
 import functools
 import gc
+import io
 import types
 import weakref
 
@@ -75,6 +76,22 @@ def by_an_option(patch):
     options = argparse.Namespace(rates={"main": [2.0]})
     function = jax.tree_util.Partial(lambda s, o=options: o.rates["main"][0] * s)
     return function, lambda rate: options.rates["main"].__setitem__(0, rate)
+
+
+def by_an_operator(patch):
+    class Rate(types.SimpleNamespace):
+        def __rmul__(self, s):
+            return self.value * s
+
+    rate = Rate(value=2.0)
+    return lambda s: s * rate, lambda new: setattr(rate, "value", new)
+
+
+def by_a_file(patch):
+    file = io.StringIO("2")
+    return lambda s: float(file.read(file.seek(0) + 9)) * s, lambda rate: file.write(
+        f"{rate}"[file.seek(0) :]
+    )
 
 
 def by_a_long_program(patch):
@@ -214,6 +231,11 @@ def test_an_integer_stays_one_only_as_a_count_or_an_index(start):
     assert (slopes["rate"], slopes["gift"], slopes["rounds"]) == (36, 1, None)
     with pytest.raises(cx.ChaosError, match="'rounds' is a count"):
         cx.jiggle(cx.Map(step, params, state), cx.Knob("rounds", 1), 9)
+
+
+def test_a_seed_stays_an_integer():
+    system = cx.Map(lambda s, p: s + jax.random.normal(jax.random.key(p["seed"])), {"seed": 3})
+    assert system([0.0]).item() == jax.random.normal(jax.random.key(3)).item()
 
 
 def test_a_kick_may_act_on_what_a_measured_goal_leaves_out():

@@ -17,6 +17,9 @@ from ..systems.flow import Flow
 from ..systems.sizes import coupled_sizes
 from ..systems.system import System
 
+# The most that a system's own rounding may blur an orbit by, as a share of each component.
+_ROUNDING_FLOOR = 1e-7
+
 
 class Settings(NamedTuple):
     """The settings of Newton's method. Lengths are in units of `scale`, one per component.
@@ -128,6 +131,8 @@ def _newton(
         moved, length = jnp.where(sound, moved, guess), jnp.where(sound, length, jnp.nan)
         # It ends one step after a small one, so that its Jacobians are those of the orbit.
         done = (size <= settings.tolerance) & (length <= settings.tolerance)
+        # Or when the steps are small and no longer shrink, since only rounding is left.
+        done |= (size <= length) & (length <= _ROUNDING_FLOOR)
         new = Solution(moved, jacobians, elapsed, done, fine), length
         old = solution, size
         return *jax.tree.map(lambda a, b: jnp.where(is_open(carry), a, b), new, old), count + 1

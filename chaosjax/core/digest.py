@@ -13,6 +13,7 @@ import numpy as np
 from jax.extend.core import JaxprEqn
 
 from . import jaxprs
+from .checks import ChaosError
 from .jaxprs import Program
 from .watch import is_fixed
 
@@ -90,6 +91,9 @@ _OF_JITTED: weakref.WeakKeyDictionary = weakref.WeakKeyDictionary()
 
 def _parameters(equation: JaxprEqn, derivatives: bool) -> Iterator[str | Digest]:
     name = equation.primitive.name
+    if name == "random_seed" and jaxprs.typed(equation.invars[0]).dtype.kind == "f":
+        # JAX says so only when compiling, too late to find that a parameter must stay an integer.
+        raise ChaosError("The seed of `jax.random.key` must be an integer.")
     body = None if name == "call_hi_primitive" else jaxprs.callee(equation)
     if body is None:
         yield from _value(equation.params, derivatives)

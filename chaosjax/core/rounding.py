@@ -1,7 +1,7 @@
 """How large the rounding errors in a function's result can be, by a running error bound.
 
 Each value gets a magnitude: the size of the terms that it was made of, had none of them cancelled.
-Its rounding error is about the machine's epsilon times that. A magnitude has the units of its value.
+Its rounding error is about the machine's epsilon times that. A magnitude has its value's units.
 """
 
 from collections.abc import Callable
@@ -22,11 +22,18 @@ class _Bounded(NamedTuple):
     magnitude: Any
 
 
-def magnitude(function: Callable[..., Array], *arguments: Array) -> Array:
-    """The magnitude of each component of `function(*arguments)`, or zero where it has none."""
+def magnitude(
+    function: Callable[..., Array], *arguments: Array, extra: Array | None = None
+) -> Array:
+    """The magnitude of each component of `function(*arguments)`, or zero where it has none.
+
+    The last argument's magnitude is its size, plus `extra` if it carries errors of its own.
+    """
     (jaxpr, constants), _ = jaxprs.trace(function, *arguments)
     constants, arguments = lax.stop_gradient((constants, arguments))
-    (result,) = jaxprs.evaluate(jaxprs.Program(jaxpr, constants), arguments, _apply)
+    *others, last = arguments
+    given = [*others, last if extra is None else _Bounded(last, jnp.abs(last) + extra)]
+    (result,) = jaxprs.evaluate(jaxprs.Program(jaxpr, constants), given, _apply)
     size = _magnitude(result)
     return jnp.where(size < jnp.inf, size, 0)
 

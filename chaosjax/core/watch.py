@@ -6,6 +6,7 @@ defaults, attributes and the contents of containers.
 """
 
 import gc
+import opcode
 import operator
 import sys
 import types
@@ -21,6 +22,13 @@ _LIBRARIES = frozenset(
 )
 # Code that uses one of these may read any attribute.
 _REFLECTIVE = frozenset("__dict__ asdict astuple attrgetter getattr globals vars".split())
+# Code that uses one of these may read what no object holds.
+_OUTSIDE = frozenset(
+    """eval exec fromfile genfromtxt getenv load loadmat loadtxt open read read_bytes read_csv
+    read_text""".split()
+)
+# Special methods that a function does not call on what it reads.
+_UNCALLED = frozenset("__eq__ __hash__ __init__ __post_init__ __replace__ __repr__".split())
 # Beyond this many objects, looking at them all takes as long as tracing.
 _MOST = 20_000
 _HEAP_TYPE = 1 << 9
@@ -47,7 +55,7 @@ class Watch:
     """All that can be reached from some functions and objects, as it is now."""
 
     def __init__(self, roots: Iterable[object]) -> None:
-        self.roots, self._names = list(roots), set[str]()
+        self.roots, self._names, self._matches = list(roots), set[str](), False
         # Only the attributes that the code names matter, and they can lead to more code.
         named = -1
         while named < len(self._names):
@@ -79,7 +87,7 @@ class Watch:
             if id(thing) not in seen:
                 seen[id(thing)] = thing
                 waiting += self._reached_from(thing)
-        self._complete = not waiting
+        self._complete = not waiting and not self._names & _OUTSIDE
 
     def _reached_from(self, thing: Any) -> list[object]:
         if isinstance(thing, (*_IMMUTABLE, jax.Array, types.BuiltinFunctionType)):
@@ -117,6 +125,7 @@ class Watch:
             return used
         self._containers.append(function)
         names = _names(function.__code__)
+        self._matches |= opcode.opmap["MATCH_CLASS"] in function.__code__.co_code[::2]
         self._names |= names
         imported = [sys.modules[name] for name in names if name in sys.modules]
         scope = function.__globals__
@@ -130,7 +139,11 @@ class Watch:
         if names & _REFLECTIVE:
             names = names | {name for name in namespace if not name.startswith("__")}
         if special:  # The methods that the library or an operator may call.
-            names = names | {"init", "step", "advance", "__call__", "__getitem__", "__getattr__"}
+            methods = {
+                name for name in namespace if name.startswith("__") and callable(namespace[name])
+            }
+            names = names | {"init", "step", "advance"} | (methods - _UNCALLED)
+            self._names |= set(namespace.get("__match_args__", ())) if self._matches else set()
         present = [name for name in names if name in namespace]
         self._slots += [(namespace, name) for name in present]
         if "__name__" not in namespace:  # A new attribute would hide that of the class.

@@ -46,6 +46,11 @@ def surveyed(
     safe = np.ones(len(cells), bool)
     safe[cells.locate(probes[lost])] = False
     safe[cells.locate(cloud)] = True
+    # A map's steps are cheap enough to go on to the attractor's rarely visited tips.
+    rest, members = np.zeros((len(cloud), plan.controls.shape[1])), np.zeros(len(cloud), np.int32)
+    for _ in range(0 if task.system.continuous else 32):
+        cloud = task.move(cloud, rest, (members,)).state
+        safe[cells.locate(cloud)] = True
     return (low, high), (cells, jax.device_put(safe))
 
 

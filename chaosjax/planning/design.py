@@ -91,7 +91,7 @@ def design(
         observation_noise, process_noise: The standard deviations to plan for. By default they
             are zero for a model, and estimated for recordings.
         delayed: Whether a recording's columns are delay coordinates, which cannot be kicked. By
-            default they are if each repeats the one before it, unless `cx.trajectory` made them.
+            default they are if `cx.embed` made them, or they lag by more than one sample.
         key: Seeds the planner's samples.
 
     Example:

@@ -8,7 +8,8 @@ orbit has further digits to show, so the runs of such maps draw their last digit
 A driven flow needs the time, which soon grows too large for float32. It runs in float64.
 """
 
-from collections.abc import Callable
+import contextlib
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 import jax
@@ -16,19 +17,17 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..core import batch, jaxprs
-from ..core.checks import Numbers
+from ..core import batch
+from ..core.checks import Numbers, is_traced
 from ..core.precision import cast
 from ..core.scalarize import CARRIED
 from ..core.stamps import analysed, holds_tracers
-from ..systems.system import Map, Sample, System, advance_batch
+from ..systems import switches
+from ..systems.network import Network
+from ..systems.system import Sample, System, advance_batch
 
 T = TypeVar("T")
 
-# Primitives whose results have digits of their own, whatever their operands had.
-_CURVED = frozenset(
-    "acos asin atan atan2 cos exp expm1 integer_pow log log1p logistic pow sin sqrt tanh".split()
-)
 # A state that lands near zero shows this many of its last digits at once, one time in 4,096.
 _DRAWN_FOR_SHIFTS = 12
 # Above this, many a float32 is a whole number by chance.
@@ -41,10 +40,9 @@ def faithfully(
     """`compute(system, dtype)`, with what either needs for a long run to be right."""
     dtype = jax.dtypes.canonicalize_dtype(dtype)
     if not system.continuous:
-        if _shifts_digits(system, dimension):
-            system = _Dithered(system, _DRAWN_FOR_SHIFTS)
-        elif dtype == np.float32:  # In more dimensions the cycles are long enough.
-            system = _Dithered(system, int(dimension == 1))
+        drawn = _digits_to_draw(system, dimension, dtype)
+        if drawn is not None or dtype == np.float32:
+            system = _Dithered(system, drawn)
         return compute(system, dtype)
     can_widen = batch.is_eager() or jax.config.read("jax_enable_x64")
     if dtype == np.float32 and can_widen and system.is_driven(dimension):
@@ -54,12 +52,12 @@ def faithfully(
 
 
 class _Dithered(System):
-    """A map whose results are not round, and have their last `drawn` binary digits at random."""
+    """A map whose results are not round, with the last `drawn` binary digits of each at random."""
 
     system: System
-    drawn: int
+    drawn: Numbers | None
 
-    def __init__(self, system: System, drawn: int) -> None:
+    def __init__(self, system: System, drawn: Numbers | None) -> None:
         self.system, self.drawn = system, drawn
 
     @property  # type: ignore[misc]
@@ -84,7 +82,7 @@ class _Dithered(System):
     def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:
         image = self.system.advance(state, index).state
         floats = jnp.finfo(state.dtype)
-        word, drawn = np.dtype(f"u{floats.bits // 8}").type, min(self.drawn, floats.nmant // 4)
+        word = np.dtype(f"u{floats.bits // 8}").type
 
         def digits(x: Array) -> Array:
             return lax.bitcast_convert_type(lax.stop_gradient(x), word)
@@ -96,41 +94,58 @@ class _Dithered(System):
         # round result, such as 1, is more likely a bound that the orbit only comes close to.
         exact = is_round(state) | ((state == jnp.floor(state)) & (jnp.abs(state) < _MOST_COUNTED))
         inside = jnp.where(is_round(image) & ~exact, image * (1 - floats.epsneg), image)
-        if not drawn:
+        if self.drawn is None:
             return Sample(inside)
         # Fibonacci hashing, of the value and the step's number.
         golden = word(0x9E3779B97F4A7C15 >> (64 - floats.bits))
         hashed = (digits(image) + jnp.asarray(index).astype(word) * golden) * golden
-        dithered = digits(inside) ^ (hashed >> (floats.bits - drawn))
-        change = lax.bitcast_convert_type(dithered, state.dtype) - lax.stop_gradient(inside)
-        return Sample(inside + jnp.where(exact | (image == state) | (image == 0), 0, change))
+        random = (hashed >> (floats.bits - _DRAWN_FOR_SHIFTS)) & (
+            (1 << self.drawn.astype(word)) - 1
+        )
+        dithered = lax.bitcast_convert_type(digits(inside) ^ random, state.dtype)
+        kept = exact | (image == state) | (image == 0) | (self.drawn == 0)
+        inside = jnp.where(kept & (floats.bits == 64), image, inside)
+        return Sample(inside + jnp.where(kept, 0, dithered - lax.stop_gradient(inside)))
 
 
-def _shifts_digits(system: System, dimension: int) -> bool:
-    """Whether some component is a sum of even multiples of the others, piece by piece."""
-    if not isinstance(system, Map) or dimension > CARRIED or holds_tracers(system):
-        return False
+def _digits_to_draw(system: System, dimension: int, dtype: np.dtype) -> Numbers | None:
+    """For each component of a map, or `None` if there are none. It goes by the slopes."""
+    if isinstance(system, Network):
+        drawn = _digits_to_draw(system.node, dimension // system.nodes, dtype)
+        xp = jnp if is_traced(drawn) else np
+        return None if drawn is None else xp.tile(drawn, system.nodes)
+    single = dtype == np.float32
+    # Only a map with a kink or a jump can have even slopes, and yet stay bounded.
+    if dimension > CARRIED or not (single or analysed(_has_switches, system, np.zeros(dimension))):
+        return None
+    traced = holds_tracers(system)
+    with contextlib.nullcontext() if traced else _eagerly():
+        # Two points that are on no border between pieces, and their neighbours along each axis.
+        xp = jnp if traced else np
+        points = np.outer([1, 1.0713], 0.3719 + 0.0137 * np.cos(np.arange(dimension)))
+        if system.start is not None:
+            points = xp.outer(np.array([1.0137, 0.9731]), system.start) + 1e-3 * points
+        steps = 1e-6 * xp.abs(points)[:, :, None]
+        states = points[:, None] + xp.pad(steps * np.eye(dimension), ((0, 0), (1, 0), (0, 0)))
+        images = advance_batch(system, states.reshape(-1, dimension)).state.reshape(states.shape)
+        images = lax.stop_gradient(images) if traced else images
+    with np.errstate(invalid="ignore"):
+        halves = (images[:, 1:] - images[:, :1]) / steps / 2
+        even = xp.all(xp.abs(halves - xp.round(halves)) < 1e-7, axis=(0, 1))
+    shifts = even & xp.any(xp.abs(halves) > 0.5, axis=(0, 1))
+    # In float32, a component that depends on no other has too few values not to cycle soon.
+    alone = single & xp.all((halves == 0) | np.eye(dimension, dtype=bool), axis=(0, 1))
+    drawn = xp.where(shifts, _DRAWN_FOR_SHIFTS // (2 if single else 1), alone).astype(np.uint8)
+    return drawn if traced or drawn.any() else None
+
+
+@contextlib.contextmanager
+def _eagerly() -> Iterator[None]:
+    """Outside any trace of the user's, and in float64."""
     with jax.core.eval_context(), jax.enable_x64(True):
-        if not analysed(_is_piecewise_linear, system, np.zeros(dimension)):
-            return False
-        # A point that is on no edge between pieces, and its neighbours along each axis.
-        point = 0.3719 + 0.0137 * np.cos(np.arange(dimension))
-        point = point if system.start is None else 1.0137 * system.start + 1e-3 * point
-        steps = 1e-6 * np.abs(point)
-        images = advance_batch(system, np.vstack([point, point + np.diag(steps)])).state
-    halves = (images[1:] - images[0]) / steps[:, None] / 2
-    whole = np.all(np.abs(halves - np.round(halves)) < 1e-8, axis=0)
-    return bool(np.any(whole & (np.abs(np.diag(halves)) > 0.5)))
+        yield
 
 
-def _is_piecewise_linear(system: System, state: Array) -> bool:
-    def follow(equation: Any, varies: list) -> list:
-        if (body := jaxprs.callee(equation)) is not None:
-            return jaxprs.evaluate(body, varies, follow)
-        name, varying = equation.primitive.name, [x is True for x in varies]
-        curved.append(any(varying) if name in _CURVED else name == "mul" and all(varying))
-        return [any(varying)] * len(equation.outvars)
-
-    curved: list[bool] = []
-    jaxprs.evaluate(jaxprs.trace(lambda s: system.advance(s).state, state)[0], [True], follow)
-    return not any(curved)
+def _has_switches(system: System, state: Array) -> bool:
+    found = switches.survey(lambda t, s: system.advance(s).state, state.sum(), state)
+    return found.switches or found.hidden

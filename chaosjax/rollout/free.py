@@ -12,7 +12,6 @@ from ..core.checks import ArrayLike, ChaosError, as_count, as_dtype, as_key, as_
 from ..core.memory import require_memory
 from ..core.precision import cast
 from ..core.stages import Staged
-from ..systems.delays import note_simulated
 from ..systems.system import DIVERGED, UNBOUNDED, System, as_system, beyond_any_units
 from .floats import faithfully
 from .noise import Noise, displaced, threefry
@@ -57,8 +56,6 @@ def trajectory(
         bounded = np.all(np.abs(last) < limits, axis=1).reshape(last.shape[:-1])
         # The flag may be that of a step beyond the last state, which then is not NaN.
         require_bounded(system, bounded, np.asarray(flagged) & ~bounded, dimension)
-        if not system.delayed:
-            note_simulated(np.asarray(series))
     return jax.device_put(series)
 
 
@@ -75,10 +72,12 @@ def sample_attractor(system: System, count: int, key: Array | None = None) -> Ar
     require_memory(f"{count:,} samples", 8.0 * count * len(start), "ask for fewer")
 
     def compute(system: System, dtype: Any) -> Array:
-        seeds, jitter, settle, stays, flagged = batch.run(_pilot, *cast((system, start), dtype))
+        seeds, jitter, signs, settle, stays, flagged = batch.run(
+            _pilot, *cast((system, start), dtype)
+        )
         require_bounded(system, stays, flagged, len(start))
         system = system.audited(seeds if is_traced(seeds) else np.asarray(seeds))
-        shared = cast(system, dtype), seeds, Noise(jitter, key, stream=4), settle
+        shared = cast(system, dtype), seeds, Noise(jitter, key, stream=4), signs, settle
         items = (np.arange(count, dtype=np.uint32),)
         width = batch.COSTLY if system.continuous else batch.CHEAP
         samples, bounded, inaccurate = batch.over_batch_staged(
@@ -190,7 +189,7 @@ def _trajectory(
 
 
 def _pilot(system: System, start: Array) -> tuple:
-    """Seeds along one orbit, how far to displace them, and how many steps they must then settle.
+    """Seeds along one orbit, how far to displace them, their signs, and the steps to settle.
 
     It coasts, measures the time scale step by step, and then takes a seed once a time scale. These
     are the legs of one loop, so that the system is compiled once.
@@ -227,20 +226,25 @@ def _pilot(system: System, start: Array) -> tuple:
     # An orbit can also diverge slowly: it is far out, and still growing.
     earlier = jnp.maximum(100 * jnp.abs(seeds[: count // 2]).max(axis=0), DIVERGED * jnp.abs(start))
     bounded = is_bounded(state, start) & jnp.all(jnp.abs(state) <= jnp.maximum(earlier, DIVERGED))
-    return seeds, _JITTER * seeds.std(axis=0), settle, bounded, inaccurate
+    signs = 1 * jnp.all(seeds >= 0, axis=0) - 1 * jnp.all(seeds <= 0, axis=0)
+    jitter = _JITTER * seeds.std(axis=0)
+    return seeds, jitter, signs.astype(start.dtype), settle, bounded, inaccurate
 
 
 def _displaced_seed(
-    system: System, seeds: Array, jitter: Noise, steps: Array, lane: Array
+    system: System, seeds: Array, jitter: Noise, signs: Array, steps: Array, lane: Array
 ) -> tuple:
     seed = _seed(seeds, jitter, lane)
-    return displaced(seed, jitter(lane, jnp.int32(0)), system.domain), jnp.bool_(False)
+    start = displaced(seed, jitter(lane, jnp.int32(0)), system.domain)
+    # What is never negative, such as a population, may have no attractor on the other side.
+    return jnp.where(signs * start < 0, -start, start), jnp.bool_(False)
 
 
 def _settle(
     system: System,
     seeds: Array,
     jitter: Noise,
+    signs: Array,
     steps: Array,
     lane: Array,
     carry: tuple,
@@ -253,7 +257,13 @@ def _settle(
 
 
 def _settled(
-    system: System, seeds: Array, jitter: Noise, steps: Array, lane: Array, carry: tuple
+    system: System,
+    seeds: Array,
+    jitter: Noise,
+    signs: Array,
+    steps: Array,
+    lane: Array,
+    carry: tuple,
 ) -> tuple:
     # The displacement can cross the basin's edge where the attractor touches it.
     (state, inaccurate), seed = carry, _seed(seeds, jitter, lane)

@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 from ..core.checks import ArrayLike, ChaosError, as_count, as_positive, as_recordings
 from ..regression import local
 from ..regression.regressor import scale_of
+from ..systems.delays import note_embedded
 
 _MOST_DIMENSION = 6
 # Powers of a signal whose tops may be parabolas. Zero is the logarithm, for a Gaussian pulse.
@@ -42,6 +43,8 @@ def embed(signal: ArrayLike, dimension: int | None = None, delay: int | None = N
     states = [part for part in states if len(part)]
     if not states:
         raise ChaosError(f"`signal` is too short for {dimension} values, {delay} samples apart.")
+    if delay == 1 and dimension > 1:
+        note_embedded(np.concatenate([part[:, 0] for part in states]))
     return states if _is_list(signal, parts) else states[0]
 
 

@@ -20,7 +20,7 @@ from ..core import lanes
 from ..core.reverse import by_jacobian
 from ..core.rounding import magnitude
 from . import switches
-from .approach import ACROSS_KINK, Approach
+from .approach import ACROSS_KINK, Approach, read
 from .solver import Field, Stepper
 from .system import Sample
 
@@ -30,6 +30,8 @@ MAX_STEPS = 20_000
 _MOTIONS, _OFFSET_SHARE = 30.0, 1e-4
 # A component that begins at zero has no size. This is far below that of any physical quantity.
 _NEGLIGIBLE = 1e-50
+# Where a pulse may begin, steps begin again at this share of their size, and grow fivefold.
+_RESTART = 1e-5
 
 
 class Point(NamedTuple):
@@ -79,8 +81,7 @@ class Integrator:
         self.solver, self.true_field, self.floats = solver, field, jnp.finfo(state.dtype)
         self.survey = switches.survey(field, time, state)
         self.tolerance = lanes.larger(tolerance, 100 * self.floats.eps)
-        # The field's rounding error, below which no step can bring its own.
-        self.noise = self.floats.eps * magnitude(field, time, state)
+        self.noise = self._noise()
         self.floor = self.floats.tiny + jnp.where(state == 0, _NEGLIGIBLE, 0).astype(state.dtype)
         self.stepper = self._stepper(self.field, state, self.noise)
         # A step of a lower order is so much shorter.
@@ -89,6 +90,24 @@ class Integrator:
     def field(self, time: Array, state: Array) -> Array:
         """The field, at a time counted from the beginning."""
         return self.true_field(self.origin + time, state)
+
+    def _noise(self) -> Array:
+        """The field's rounding error, below which no step can bring its own."""
+        terms = magnitude(self.true_field, self.origin, self.start)
+        velocity = lax.stop_gradient(self.true_field(self.origin, self.start))
+        resting = jnp.any(jnp.abs(velocity) < self.floats.eps**0.5 * terms)
+        # Near a rest, it also reaches the components that are driven by others. It has about one
+        # short step to do so, and the fast components of a stiff flow need far less.
+        implicit = isinstance(self.solver, diffrax.AbstractImplicitSolver)
+        lapse = lax.stop_gradient(self.span) / (5e4 if implicit else 50)
+
+        def spread() -> Array:
+            def once(_: Array, terms: Array) -> Array:
+                return magnitude(self.true_field, self.origin, self.start, extra=lapse * terms)
+
+            return lanes.repeat(once, terms, 2)
+
+        return self.floats.eps * jnp.where(resting, lanes.if_any(resting, spread), terms)
 
     def _stepper(self, field: Field, state: Array, noise: Array | float) -> Stepper:
         """An implicit solver's roots get a hundredth of the tolerance, but must clear the noise."""
@@ -115,11 +134,7 @@ class Integrator:
 
         def beyond_rounding() -> Array:
             # Not `noise`, which would then be computed for every sample.
-            error = self.span * self.floats.eps * magnitude(self.true_field, self.origin, start)
-            for _ in range(2):  # It spreads to the components that these drive.
-                change = self.field(0 * h, start + error) - self.field(0 * h, start)
-                error += self.span * jnp.abs(lax.stop_gradient(change))
-            return ~jnp.all(excess <= error + _NEGLIGIBLE)
+            return ~jnp.all(excess <= 10 * self.span * self._noise() + _NEGLIGIBLE)
 
         return Sample(state, self.span, doubtful & lanes.if_any(doubtful, beyond_rounding), size)
 
@@ -147,14 +162,16 @@ class Integrator:
         state, zero = self.start, jnp.zeros_like(self.span)
         size = lax.stop_gradient(jnp.abs(state))
         probe = np.cos(np.arange(len(state)), dtype=state.dtype) * _unit(size) if probed else None
-        locates = self.survey.switches or self.height is not None
-        approach = self._approach(zero, state, zero + 1) if locates else None
         memory = self.stepper.init(zero, self.span, state)
         # The first step tries to move the components by 7% of their sizes, on average.
         motion = self.span * jnp.abs(self.field(zero, state))
         rate = jnp.mean(motion / (size + motion + self.floor))
         part = 0.07 * (1 - rate) / rate
         first = self.span * lax.stop_gradient(jnp.where(part < 1, lanes.larger(part, 0.02), 1))
+        approach = None
+        if self.survey.switches or self.survey.timed_peaks or self.height is not None:
+            limit = first * (_RESTART if self.survey.timed_peaks else jnp.inf)
+            approach = self._approach(zero, state, first, zero + 1, limit)
         point = Point(zero, state, memory, _OFFSET_SHARE * size, probe, approach)
         return Cursor(point, jnp.where(jnp.isfinite(state.sum()), first, 0), jnp.int32(0))
 
@@ -238,10 +255,12 @@ class Integrator:
         sound = jnp.isfinite(linearised(t0, probe).sum())
         return jnp.where(sound, after / length, probe), jnp.where(sound, error, 0)
 
-    def _approach(self, time: Array, state: Array, margin: Array) -> Approach:
+    def _approach(
+        self, time: Array, state: Array, step: Array, margin: Array, limit: Array
+    ) -> Approach:
         velocity = self.field(time, state)
-        reading = switches.read(self.true_field, self.origin + time, state, velocity, self.height)
-        return Approach(reading, velocity, margin)
+        reading = read(self.true_field, self.origin + time, state, velocity, step, self.height)
+        return Approach(reading, velocity, margin, limit)
 
     def _among_switches(
         self, at: Cursor, approach: Approach, end: Array, share: float | None
@@ -252,7 +271,9 @@ class Integrator:
         trial, excess = self._trial(point, length, end, share)
         h = trial.time - point.time
         state = jnp.where(hops, point.state + h * approach.velocity, trial.state)
-        after = self._approach(trial.time, state, approach.next_margin(hops))
+        limit = jnp.where(hops & self.survey.peaks, _RESTART * usual, 5 * approach.limit)
+        # The step that follows may be up to five times as long.
+        after = self._approach(trial.time, state, 5 * usual, approach.next_margin(hops), limit)
         excess, good, overshot = approach.judge(after, excess)
 
         # A step that was cut short for a switch, or overshot one, says nothing against `usual`.

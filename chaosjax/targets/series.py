@@ -34,7 +34,7 @@ def targets_from_series(
         closed: Keep each whole segment, which a memoryless controller needs. `False` gives the
             paper's set as printed, the `depth`-th predecessors alone, for use with `cx.Coast`.
         delayed: Whether the columns are delay coordinates, which `cx.Nearest` refuses to kick. By
-            default they are if each repeats the one before it, unless `cx.trajectory` made them.
+            default they are if `cx.embed` made them, or they lag by more than one sample.
     """
     goal = as_orbit(goal)
     recordings = as_recordings("series", series, goal.dimension)
