@@ -176,6 +176,10 @@ def _is_understood(equation: JaxprEqn) -> bool:
 def _bind(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     if equation.primitive.name == "rem" and operands[0].dtype in ("f4", "f8") and on_cpu():
         return [remainder(*operands)]
+    if equation.primitive.name == "bitcast_convert_type" and operands[0].ndim:
+        # A cast to a wider type joins along the last axis, even if `vmap` in JAX 0.10 has put the
+        # batch there. A reshape moves the batch to the front.
+        return [jaxprs.bind(equation, [operands[0].reshape(1, *operands[0].shape)])[0][0]]
     return jaxprs.bind(equation, operands)
 
 
