@@ -57,6 +57,7 @@ def test_an_actuator_that_cannot_stabilise_is_refused():
             make(split, [0, 0], cx.Knob("c", 1))
 
 
+@pytest.mark.slow
 def test_period_four_is_held_by_the_papers_method_and_by_a_knob(henon, starts):
     (orbit,) = cx.periodic_orbits(henon, 4)
     series = cx.trajectory(henon, steps=3000, discard=100)

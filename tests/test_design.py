@@ -72,6 +72,7 @@ def test_a_noisy_recording_is_enough(henon, goal):
     assert result.held.mean() >= 0.999 and np.nanmean(result.capture_time) < 8
 
 
+@pytest.mark.slow
 def test_a_knob_holds_a_cycle_in_any_units_and_beats_shooting():
     (orbit,), knob = cx.periodic_orbits(LOZI, 2), cx.Knob("a", 0.02)
     starts, result = trial(LOZI, cx.design(LOZI, orbit, knob), 0.01 * UNITS)
@@ -89,6 +90,7 @@ def test_no_kick_leaves_the_basin(henon, goal):
     assert not cx.simulate(henon, cx.NoControl(goal), kicked, steps=60, tol=1).escaped.any()
 
 
+@pytest.mark.slow
 def test_a_finely_sampled_flow_is_steered_by_a_force():
     flow = cx.systems.Lorenz(dt=0.02)
     controller = cx.design(flow, [72**0.5, 72**0.5, 27], cx.Force(20, components=[1]))

@@ -11,6 +11,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
+from marks import slow_but
 from typer.testing import CliRunner
 
 import chaosjax as cx
@@ -31,7 +32,12 @@ def after(page):
     return lambda check: CHECKS.setdefault(page, check)
 
 
-@pytest.mark.parametrize("page", sorted(page for page in PAGES if blocks(page, "python")))
+@pytest.mark.parametrize(
+    "page",
+    slow_but(
+        sorted(page for page in PAGES if blocks(page, "python")), "README", "method", "sweeps"
+    ),
+)
 def test_a_page(page, tmp_path, monkeypatch, request):
     monkeypatch.chdir(tmp_path)
     if page != "README":

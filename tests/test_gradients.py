@@ -6,6 +6,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
+from marks import slow_but
 
 import chaosjax as cx
 from chaosjax.tuning.dials import dials
@@ -53,7 +54,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", slow_but(CASES, "map, kick, MLP", "flow, force, delay"))
 def test_gradients_equal_finite_differences(case):
     system, name, controller, steps = CASES[case]()
     start, knobs = np.asarray(cx.trajectory(system, steps=1, discard=33)), dials(controller)
@@ -129,6 +130,7 @@ def test_orbits_and_multipliers_are_differentiable():
     np.testing.assert_allclose(jax.jacrev(found)(1.4), jax.jacrev(exact)(1.4), rtol=1e-9)
 
 
+@pytest.mark.slow
 def test_a_cycles_period_is_differentiable():
     def period(speed):
         def field(t, s, w):

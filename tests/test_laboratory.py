@@ -58,6 +58,7 @@ def test_noise_has_no_orbits(series, period):
         assert cx.orbits_from_series(noise, period) == []
 
 
+@pytest.mark.slow
 def test_a_stated_delay_is_planned_for():
     plant, knob = cx.systems.Logistic(3.8), cx.Knob("r", 0.03)
     states, applied = cx.jiggle(plant, knob, 1500)

@@ -73,6 +73,7 @@ def test_what_is_exact_stays_so():
     np.testing.assert_array_equal(series[1:, 1], series[:-1, 0] / 2)
 
 
+@pytest.mark.slow
 def test_a_driven_flow_keeps_its_time_in_float32():
     duffing = cx.systems.Duffing(omega=1.1, delta=0.5, gamma=0.1)  # It settles on one orbit.
     late = cx.trajectory(duffing, steps=2, discard=20_000, dtype=np.float32)

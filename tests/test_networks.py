@@ -43,6 +43,7 @@ def test_synchronous_multipliers_are_those_of_the_whole_jacobian():
     np.testing.assert_allclose(by_node.multipliers, whole.multipliers)
 
 
+@pytest.mark.slow
 def test_a_synchronous_cycle_is_held_on_isolated_nodes_too():
     cycle = (5 + np.array([[-1], [1]]) * 5**0.5) / 8
     network = cx.Network(LOGISTIC, nx.disjoint_union(nx.cycle_graph(30), nx.empty_graph(10)))

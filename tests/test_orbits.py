@@ -39,6 +39,7 @@ def test_one_orbit_is_refined_and_a_shorter_one_is_refused(henon, goal):
         cx.periodic_orbit(henon, goal + 1e-3, period=2)
 
 
+@pytest.mark.slow
 def test_lorenz_has_its_published_cycles():
     cycles = cx.periodic_orbits(LORENZ, 3.1)
     expected = np.repeat(LORENZ_PERIODS, [1, 2, 2, 1])  # LLR and LLLR have mirror images.
@@ -102,6 +103,7 @@ def test_a_section_sees_a_graze_and_flags_an_orbit_that_never_returns():
         ("Rossler", [0.0714, 0, -5.3943], 3e-3, None),
     ],
 )
+@pytest.mark.slow
 def test_spectra_are_the_published_ones(name, expected, error, total):
     system = getattr(cx.systems, name)()
     starts = np.linspace(1, 1.01, 16)[:, None] * system.start

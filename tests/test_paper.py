@@ -4,6 +4,7 @@ import json
 
 import matplotlib.pyplot as plt
 import numpy as np
+import pytest
 from typer.testing import CliRunner
 
 import chaosjax as cx
@@ -20,6 +21,7 @@ def test_the_henon_experiment_holds_and_beats_the_hold_alone():
     assert all(ax.has_data() for ax in figure(outcome, "Hénon").axes)
 
 
+@pytest.mark.slow
 def test_reproduce_runs_one_by_name_and_keeps_the_others(tmp_path):
     (tmp_path / "summary.json").write_text('{"henon": "from an earlier run"}')
     result = CliRunner().invoke(app, ["reproduce", "Logistic-Symbols", "--output", str(tmp_path)])

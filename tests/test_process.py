@@ -5,6 +5,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pytest
 
 
 def python(code, **environment):
@@ -25,6 +26,7 @@ print(*(name in sys.modules for name in ("gpjax", "sklearn", "matplotlib", "pand
     assert python(code) == ["float64", "3"] + ["False"] * 4
 
 
+@pytest.mark.slow
 def test_32_bit_mode_is_respected_and_fits_stay_in_64():
     code = """
 import chaosjax as cx
@@ -42,6 +44,7 @@ for regressor in (cx.GP(iterations=9), cx.Forest(9), cx.Table()):
     assert python(code, JAX_ENABLE_X64="0") == ["True"] + ["float32", "float32", "True"] * 3
 
 
+@pytest.mark.slow
 def test_a_million_starts_for_a_thousand_steps_stay_under_a_gigabyte():
     code = """
 import threading, time, psutil, chaosjax as cx
@@ -62,6 +65,7 @@ print(result.held.mean() > 0.999, peak < 1e9)
     assert python(code, JAX_PLATFORMS="cpu") == ["True", "True"]
 
 
+@pytest.mark.slow
 def test_inspect_writes_any_name_to_a_narrow_pipe(series, tmp_path):
     np.savetxt(tmp_path / "run.csv", series[:, 0], header="Ω$_$", comments="", encoding="utf-8")
     command = [sys.executable, "-m", "chaosjax", "inspect", "run.csv"]

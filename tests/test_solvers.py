@@ -8,6 +8,7 @@ import optimistix as optx
 import pytest
 import scipy.integrate
 import scipy.linalg
+from marks import slow_but
 
 import chaosjax as cx
 from chaosjax.systems.solver import has_estimate
@@ -32,9 +33,7 @@ def linear(t, s, p):
     return MATRIX @ s
 
 
-@pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.slow] * (name not in QUICK)) for name in SOLVERS]
-)
+@pytest.mark.parametrize("name", slow_but(SOLVERS, *QUICK))
 def test_any_solver_solves(name):
     solver = SOLVERS[name]
     adapts = has_estimate(solver)

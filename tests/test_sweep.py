@@ -113,6 +113,7 @@ def swept(folder, tol=0.02):
 """
 
 
+@pytest.mark.slow
 def test_a_killed_sweep_resumes_with_nothing_lost_or_repeated(tmp_path, capsys, monkeypatch):
     command = [sys.executable, "-c", SWEEP + "swept(sys.argv[1])", tmp_path, "die"]
     assert subprocess.run(command, capture_output=True).returncode == -9
@@ -146,6 +147,7 @@ jax.distributed.initialize(
 
 
 @pytest.mark.skipif(jax.default_backend() != "cpu", reason="compares with CPU devices")
+@pytest.mark.slow
 def test_results_are_the_same_on_four_devices_and_on_two_processes(tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))

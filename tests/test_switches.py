@@ -10,6 +10,7 @@ import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
 from jax import lax
+from marks import slow_but
 
 import chaosjax as cx
 
@@ -45,7 +46,7 @@ def integral(function, low, high):
     return jax.jit(jax.vmap(function))((edges[1:] + edges[:-1]) / 2).mean() * (high - low)
 
 
-@pytest.mark.parametrize("name", KINKS | JUMPS)
+@pytest.mark.parametrize("name", slow_but(KINKS | JUMPS, "branch", "window", "remainder"))
 def test_a_sample_and_its_derivative_across_any_switch(name):
     function = (KINKS | JUMPS)[name]
     flow = cx.Flow(lambda t, s, p: (1.0, function(s[0])), dt=1.0)
@@ -109,6 +110,7 @@ def test_a_slow_crossing_far_from_zero():
     assert flow([300 - 2.5e-7, 1.0])[1] == pytest.approx(1.75, abs=1e-6)
 
 
+@pytest.mark.slow
 def test_two_flows_synchronise_across_a_switch():
     lorenz = cx.systems.Lorenz()
 
@@ -148,6 +150,7 @@ def test_derivatives_agree_with_finite_differences(seed):
     np.testing.assert_allclose(SLOPES(numbers), (above - below).T / 2e-5, rtol=1e-4, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_second_derivative_across_a_jump():
     flow = cx.Flow(lambda t, s, p: jnp.where(s > 1, 3.0, s), dt=1.0)  # 1 + 3 (1 + log s).
     assert jax.hessian(lambda s: flow(s)[0])(0.5) == pytest.approx(-3 / 0.5**2, rel=1e-4)
@@ -157,6 +160,7 @@ def relay(t, s, p):
     return s[1], -s[0] - 0.2 * s[1] + 0.5 * jnp.sign(s[1])
 
 
+@pytest.mark.slow
 def test_a_relays_cycle_has_its_multipliers_also_on_the_switching_plane():
     # Each half turn shrinks the distance from its centre, at ± 0.5, by this factor.
     shrink = np.exp(-0.1 * np.pi / np.sqrt(0.99))
@@ -168,6 +172,7 @@ def test_a_relays_cycle_has_its_multipliers_also_on_the_switching_plane():
     np.testing.assert_allclose(exponents, [0, -0.1], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_exponents_of_a_jerk_flow_with_a_sign():
     def jerk(t, s, p):
         return s[1], s[2], -0.8 * (s[2] + s[1] + s[0] - jnp.sign(s[0]))

@@ -4,6 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
+from marks import slow_but
 from scipy.integrate import solve_ivp
 
 import chaosjax as cx
@@ -22,7 +23,9 @@ def reference(field, state, t0, t1):
     return solve_ivp(field, (t0, t1), state, "DOP853", rtol=1e-12, atol=1e-12).y[:, -1]
 
 
-@pytest.mark.parametrize("name", cx.systems.__all__)
+@pytest.mark.parametrize(
+    "name", slow_but(cx.systems.__all__, "Henon", "Logistic", "Lorenz", "PaperNetwork")
+)
 def test_every_catalogue_system_conforms(name):
     system = getattr(cx.systems, name)()
     series = np.asarray(cx.trajectory(system, steps=600, discard=100))
@@ -60,6 +63,7 @@ def test_samples_follow_the_invariant_measure():
     np.testing.assert_array_equal(again, samples[:100])
 
 
+@pytest.mark.slow
 def test_a_finely_sampled_flow_is_sampled_all_over():
     samples = np.asarray(cx.sample_attractor(cx.systems.Lorenz(dt=0.002), 600))
     # On the attractor, the mean of dz/dt = xy - βz vanishes, and that of z is 23.55.

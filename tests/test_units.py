@@ -57,6 +57,7 @@ def test_too_few_equal_steps_are_flagged(units):
 
 
 @in_any_units(3)
+@pytest.mark.slow
 def test_an_equilibrium_and_a_cycle(units):
     flow = rescaled(LORENZ, units)
     point = cx.fixed_point(flow, units * [8, 8, 25])
@@ -106,6 +107,7 @@ def test_a_controller_and_its_run(made, starts, units):
         np.testing.assert_allclose(getattr(found, name), getattr(expected, name), 1e-4, 1e-9)
 
 
+@pytest.mark.slow
 def test_an_attractor_beside_a_large_constant():
     def field(t, s, p):
         return jnp.append(1e-6 * LORENZ.field(t, 1e6 * s[:3], LORENZ.params), 0.1 * (300 - s[3]))

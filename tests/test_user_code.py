@@ -135,6 +135,7 @@ def first_control(controller, system=STILL, **options):
     return cx.simulate(system, controller, 1.0, steps=2, tol=1, dwell=1, record=True, **options)
 
 
+@pytest.mark.slow
 def test_every_verb_follows_a_change(monkeypatch):
     system = cx.Map(lambda s, p: s / RATE + 1, start=[0.0])
     flow = cx.Flow(lambda t, s, p: (-RATE * s[1], RATE * s[0]), dt=1.0, start=[1.0, 0.0])

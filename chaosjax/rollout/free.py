@@ -156,7 +156,8 @@ def _record(system: System, states: Any, steps: int, discard: int) -> tuple:
     most = max(_PIECE // work, 64) if eager else steps + discard
     carry, first = (states, np.zeros(states.shape[:-1], bool)), 0
     while discard - first > most:
-        carry, first = run(first, most - 1, 1, *carry)[1], first + most
+        # Without the wait, JAX would queue dozens of pieces, which run on after Ctrl-C.
+        carry, first = jax.block_until_ready(run(first, most - 1, 1, *carry)[1]), first + most
     # The pieces are equally long, so that they share one compilation.
     length = -(-steps // -(-steps // most))
     piece, carry = run(first, discard - first, length, *carry)
