@@ -8,11 +8,12 @@ import numpy as np
 from jax import Array, lax
 
 from ..core import batch, lanes
-from ..core.checks import ArrayLike, as_count, is_traced
+from ..core.checks import as_count, is_traced
 from ..core.memory import require_memory
 from ..core.precision import cast
 from ..core.scalarize import CARRIED
 from ..core.stages import Staged
+from ..core.types import ArrayLike
 from ..rollout.floats import faithfully
 from ..rollout.free import as_starts, coast, is_bounded, require_bounded
 from ..systems.flow import Flow
@@ -26,7 +27,7 @@ _RESOLVED = 25.0
 
 
 def lyapunov(
-    system: System, start: ArrayLike = None, steps: int = 10_000, discard: int = 200
+    system: System, start: ArrayLike | None = None, steps: int = 10_000, discard: int = 200
 ) -> Array:
     """All the Lyapunov exponents, largest first: `(d,)`, or `(n, d)` for a batch of starts.
 

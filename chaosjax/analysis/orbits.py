@@ -8,18 +8,10 @@ import numpy as np
 from jax import Array
 
 from ..core import batch, lanes
-from ..core.checks import (
-    ArrayLike,
-    ChaosError,
-    Numbers,
-    as_count,
-    as_numbers,
-    as_positive,
-    as_state,
-    as_states,
-)
+from ..core.checks import ChaosError, as_count, as_numbers, as_positive, as_state, as_states
 from ..core.memory import require_memory
 from ..core.precision import in_float64
+from ..core.types import ArrayLike, Numbers
 from ..systems.flow import Flow
 from ..systems.network import Network
 from ..systems.orbit import Cycle, Orbit
@@ -58,7 +50,7 @@ def fixed_point(system: System, guess: ArrayLike) -> Orbit:
 
 
 @in_float64
-def periodic_orbit(system: System, guess: ArrayLike, period: ArrayLike = None) -> Orbit:
+def periodic_orbit(system: System, guess: ArrayLike, period: ArrayLike | None = None) -> Orbit:
     """The periodic orbit that Newton's method reaches from `guess`, with its multipliers.
 
     The result is differentiable in the system's parameters. An eager call raises if the orbit

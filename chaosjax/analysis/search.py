@@ -10,10 +10,11 @@ from jax import Array
 from scipy.spatial import KDTree
 
 from ..core import batch
-from ..core.checks import ArrayLike, as_count, as_key, as_levels, as_positive, as_rng
+from ..core.checks import as_count, as_key, as_levels, as_positive, as_rng
 from ..core.memory import require_memory
 from ..core.precision import in_float64
 from ..core.rounding import magnitude
+from ..core.types import ArrayLike
 from ..rollout.free import as_starts, sample_attractor
 from ..systems.flow import Flow
 from ..systems.orbit import Cycle, Orbit
@@ -36,7 +37,7 @@ def periodic_orbits(
     period: ArrayLike,
     key: Array | None = None,
     *,
-    within: ArrayLike = None,
+    within: ArrayLike | None = None,
     guesses: int | None = None,
 ) -> list[Orbit]:
     """The prime orbits of a period, each once, on and around the attractor.

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 from jax import Array
 
-from ..core.checks import ArrayLike, ChaosError, as_numbers
+from ..core.checks import ChaosError, as_numbers
 from ..core.precision import in_float64
+from ..core.types import ArrayLike
 from ..rollout.controller import Controller, NoControl, live
 from ..rollout.free import sample_attractor
 from ..rollout.simulate import simulate
@@ -59,8 +60,8 @@ def LQR(
     actuator: Actuator,
     *,
     wait: bool = True,
-    state_cost: ArrayLike = None,
-    control_cost: ArrayLike = None,
+    state_cost: ArrayLike | None = None,
+    control_cost: ArrayLike | None = None,
 ) -> Controller:
     """The feedback that minimises the sum of `eᵀQe + uᵀRu` over steps, for the linear model.
 

@@ -8,7 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import ArrayLike, ChaosError, as_level, per_component
+from ..core.checks import ChaosError, as_level, per_component
+from ..core.types import ArrayLike
 from ..rollout.controller import Controller, NoControl, Wrapper, as_controller, live
 from ..systems.actuators import Actuator, Kick
 from ..systems.orbit import as_orbit
@@ -37,7 +38,7 @@ class Hold(Wrapper):
     def __init__(
         self,
         controller: Controller,
-        radius: ArrayLike = None,
+        radius: ArrayLike | None = None,
         *,
         system: System | None = None,
         law: LocalLaw | None = None,

@@ -9,7 +9,8 @@ import numpy as np
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import Numbers, brief
+from ..core.checks import brief
+from ..core.types import Numbers
 from ..systems.actuators import Actuator
 from ..systems.orbit import Orbit
 

@@ -7,8 +7,9 @@ import numpy as np
 from jax import Array
 from scipy.spatial import KDTree
 
-from ..core.checks import ArrayLike, ChaosError, Numbers, as_key, as_recordings, require_type
+from ..core.checks import ChaosError, as_key, as_recordings, require_type
 from ..core.precision import in_float64
+from ..core.types import ArrayLike, Numbers
 from ..regression.forest import Forest
 from ..regression.gp import GP
 from ..regression.mlp import Perceptron

@@ -7,7 +7,8 @@ import numpy as np
 from jax import Array, lax
 
 from ..core import lanes
-from ..core.checks import Numbers, as_count, require_type
+from ..core.checks import as_count, require_type
+from ..core.types import Numbers
 from ..rollout.controller import Controller, Wrapper, as_controller, live
 from ..systems.actuators import Actuator, Kick, as_actuator
 from ..systems.delays import refuse_kicks

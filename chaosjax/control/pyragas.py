@@ -7,16 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..core.checks import (
-    ArrayLike,
-    ChaosError,
-    Numbers,
-    as_count,
-    as_number,
-    as_numbers,
-    as_positive,
-    brief,
-)
+from ..core.checks import ChaosError, as_count, as_number, as_numbers, as_positive, brief
+from ..core.types import ArrayLike, Numbers
 from ..rollout.controller import Controller, live
 from ..systems.actuators import Actuator, Knob, as_actuator
 from ..systems.flow import Flow

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from ..core import lanes
-from ..core.checks import Numbers, as_count
+from ..core.checks import as_count
 from ..core.precision import in_float64
+from ..core.types import Numbers
 from ..rollout.controller import Controller, live
 from ..systems.actuators import Actuator, spanning
 from ..systems.orbit import Goal, Orbit

@@ -14,10 +14,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-# What users may pass for numbers: a number, a list, or a NumPy or JAX array.
-ArrayLike = Any
-# A NumPy array where the value is known, else a JAX tracer.
-Numbers = Any
+from .types import Numbers
 
 
 class ChaosError(ValueError):

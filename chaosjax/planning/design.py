@@ -12,7 +12,6 @@ from ..control.laws import Linear, LocalLaw, Snap
 from ..control.linearise import exact, linearise
 from ..control.region import verified
 from ..core.checks import (
-    ArrayLike,
     ChaosError,
     as_key,
     as_levels,
@@ -23,6 +22,7 @@ from ..core.checks import (
 )
 from ..core.precision import in_float64
 from ..core.scalarize import CARRIED
+from ..core.types import ArrayLike
 from ..rollout.free import sample_attractor
 from ..rollout.result import Result
 from ..rollout.simulate import simulate
@@ -59,9 +59,9 @@ def design(
     actuator: Actuator,
     *,
     graph: Any = None,
-    tol: ArrayLike = None,
-    observation_noise: ArrayLike = None,
-    process_noise: ArrayLike = None,
+    tol: ArrayLike | None = None,
+    observation_noise: ArrayLike | None = None,
+    process_noise: ArrayLike | None = None,
     delayed: bool | None = None,
     key: Array | None = None,
 ) -> Any:

@@ -10,7 +10,7 @@ from jax import Array
 from numpy.random import Generator
 
 from ..core import lanes
-from ..core.checks import Numbers
+from ..core.types import Numbers
 from ..regression.cells import Cells
 from ..regression.table import Grid, Lookup
 from ..systems.actuators import Kick, spanning

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import Numbers
+from ..core.types import Numbers
 from ..rollout.controller import Controller, live
 from ..systems.actuators import Kick, stopped_at
 from ..systems.network import Network

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..core import batch, lanes
-from ..core.checks import Numbers, as_states
+from ..core.checks import as_states
 from ..core.precision import cast
+from ..core.types import Numbers
 from ..regression.cells import Cells
 from ..rollout.controller import Controller, live
 from ..systems.actuators import Actuator

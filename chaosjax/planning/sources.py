@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from jax import Array
 
-from ..core.checks import ChaosError, Numbers, as_recordings
+from ..core.checks import ChaosError, as_recordings
+from ..core.types import Numbers
 from ..rollout.free import sample_attractor
 from ..systems.actuators import Actuator, Kick, as_actuator
 from ..systems.graph import Graph

@@ -12,7 +12,8 @@ from numpy.random import Generator
 from scipy.spatial import KDTree
 
 from ..core import lanes
-from ..core.checks import ChaosError, Numbers
+from ..core.checks import ChaosError
+from ..core.types import Numbers
 from ..regression import local
 from ..regression.cells import Cells
 from ..regression.regressor import scale_of

@@ -10,7 +10,7 @@ import numpy as np
 from jax import Array
 
 from ..core import batch, lanes
-from ..core.checks import Numbers
+from ..core.types import Numbers
 from ..rollout.noise import displaced
 from ..systems.actuators import Actuator, spanning
 from ..systems.orbit import Orbit

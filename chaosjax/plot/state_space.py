@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from ..core.checks import (
-    ArrayLike,
     ChaosError,
     as_count,
     as_counts,
@@ -13,6 +12,7 @@ from ..core.checks import (
     recorded_dimension,
     require_type,
 )
+from ..core.types import ArrayLike
 from ..rollout.controller import Controller, as_controller
 from ..systems.network import Network
 from ..systems.orbit import as_orbit

@@ -7,8 +7,8 @@ import numpy as np
 from jax import Array, lax
 
 from ..core import batch, lanes
-from ..core.checks import Numbers
 from ..core.scalarize import CARRIED
+from ..core.types import Numbers
 
 
 class Cells(eqx.Module):

@@ -11,9 +11,10 @@ from jax import Array, lax
 
 from ..core import lanes
 from ..core.calls import cores
-from ..core.checks import ChaosError, Numbers, as_count
+from ..core.checks import ChaosError, as_count
 from ..core.memory import require_memory
 from ..core.scalarize import CARRIED
+from ..core.types import Numbers
 from .regressor import Regressor, Teacher, scale_of
 
 

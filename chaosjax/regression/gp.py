@@ -8,8 +8,9 @@ import numpy as np
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import Numbers, as_count, as_rng
+from ..core.checks import as_count, as_rng
 from ..core.memory import require_memory
+from ..core.types import Numbers
 from .regressor import Regressor, Teacher, scale_of
 
 EXACT_UP_TO = 2000

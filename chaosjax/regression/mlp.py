@@ -11,8 +11,9 @@ import optax
 from jax import Array, lax
 
 from ..core import batch
-from ..core.checks import Numbers, as_count, as_rng
+from ..core.checks import as_count, as_rng
 from ..core.memory import require_memory
+from ..core.types import Numbers
 from .regressor import Regressor, Teacher, scale_of
 
 _BATCH = 256

@@ -10,8 +10,9 @@ import numpy as np
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import ChaosError, Numbers, as_count, as_counts
+from ..core.checks import ChaosError, as_count, as_counts
 from ..core.memory import require_memory
+from ..core.types import Numbers
 from .regressor import Regressor, Teacher, scale_of
 
 _DEFAULT_CELLS = {1: 16384, 2: 512, 3: 96}

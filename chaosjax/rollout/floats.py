@@ -18,10 +18,11 @@ import numpy as np
 from jax import Array, lax
 
 from ..core import batch
-from ..core.checks import Numbers, is_traced
+from ..core.checks import is_traced
 from ..core.precision import cast
 from ..core.scalarize import CARRIED
 from ..core.stamps import analysed, holds_tracers
+from ..core.types import Numbers
 from ..systems import switches
 from ..systems.network import Network
 from ..systems.system import Sample, System, advance_batch

@@ -8,10 +8,11 @@ import numpy as np
 from jax import Array
 
 from ..core import batch, lanes
-from ..core.checks import ArrayLike, ChaosError, as_count, as_dtype, as_key, as_states, is_traced
+from ..core.checks import ChaosError, as_count, as_dtype, as_key, as_states, is_traced
 from ..core.memory import require_memory
 from ..core.precision import cast
 from ..core.stages import Staged
+from ..core.types import ArrayLike
 from ..systems.system import DIVERGED, UNBOUNDED, System, as_system, beyond_any_units
 from .floats import faithfully
 from .noise import Noise, displaced, threefry
@@ -25,7 +26,11 @@ _PIECE, _COSTLIER = 2**27, 256
 
 
 def trajectory(
-    system: System, start: ArrayLike = None, steps: int = 1000, discard: int = 0, dtype: Any = float
+    system: System,
+    start: ArrayLike | None = None,
+    steps: int = 1000,
+    discard: int = 0,
+    dtype: Any = float,
 ) -> Array:
     """`steps` states of the free system: `(steps, d)`, or `(n, steps, d)` for a batch of starts.
 

@@ -8,17 +8,10 @@ import numpy as np
 from jax import Array
 
 from ..core import batch, lanes
-from ..core.checks import (
-    ArrayLike,
-    ChaosError,
-    as_count,
-    as_numbers,
-    as_positive,
-    as_rng,
-    as_states,
-)
+from ..core.checks import ChaosError, as_count, as_numbers, as_positive, as_rng, as_states
 from ..core.memory import require_memory
 from ..core.precision import cast
+from ..core.types import ArrayLike
 from ..systems.actuators import Actuator, as_actuator, spanning
 from ..systems.orbit import Goal, as_goal
 from ..systems.system import System, as_system

@@ -11,7 +11,8 @@ import numpy as np
 from jax import Array, lax
 
 from ..core import lanes
-from ..core.checks import Numbers, is_traced
+from ..core.checks import is_traced
+from ..core.types import Numbers
 
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 

@@ -11,7 +11,6 @@ from jax import Array
 
 from ..core import batch
 from ..core.checks import (
-    ArrayLike,
     ChaosError,
     as_count,
     as_dtype,
@@ -22,6 +21,7 @@ from ..core.checks import (
     require_type,
 )
 from ..core.memory import require_memory
+from ..core.types import ArrayLike
 from ..systems.actuators import as_actuator
 from ..systems.orbit import Goal, as_goal, require_orbit
 from ..systems.sizes import rough_sizes
@@ -50,7 +50,7 @@ def simulate(
     process_noise: ArrayLike = 0,
     key: Array | None = None,
     record: bool = False,
-    goal: Goal = None,
+    goal: Goal | None = None,
     dtype: Any = float,
     check: bool = True,
 ) -> Result:

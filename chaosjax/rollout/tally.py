@@ -7,7 +7,8 @@ import numpy as np
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import Numbers, as_count, as_levels
+from ..core.checks import as_count, as_levels
+from ..core.types import Numbers
 from ..systems.orbit import Cycle, Orbit
 
 DWELL = 50

@@ -9,17 +9,9 @@ import numpy as np
 from jax import Array
 
 from ..core import batch, lanes
-from ..core.checks import (
-    ArrayLike,
-    ChaosError,
-    Numbers,
-    as_count,
-    as_number,
-    as_recordings,
-    as_rng,
-    require_type,
-)
+from ..core.checks import ChaosError, as_count, as_number, as_recordings, as_rng, require_type
 from ..core.precision import in_float64
+from ..core.types import ArrayLike, Numbers
 from ..regression.regressor import scale_of
 from ..systems.system import Map
 from .reconstruct import as_signals, forecast_error, lagged

@@ -6,7 +6,8 @@ import numpy as np
 import scipy.special
 from scipy.spatial import KDTree
 
-from ..core.checks import ArrayLike, ChaosError, as_count, as_positive, as_recordings
+from ..core.checks import ChaosError, as_count, as_positive, as_recordings
+from ..core.types import ArrayLike
 from ..regression import local
 from ..regression.regressor import scale_of
 from ..systems.delays import note_embedded

@@ -6,14 +6,8 @@ import numpy as np
 import scipy.linalg
 from scipy.spatial import KDTree
 
-from ..core.checks import (
-    ArrayLike,
-    ChaosError,
-    Numbers,
-    as_count,
-    as_recordings,
-    recorded_dimension,
-)
+from ..core.checks import ChaosError, as_count, as_recordings, recorded_dimension
+from ..core.types import ArrayLike, Numbers
 from ..regression import local
 from ..regression.regressor import scale_of
 from ..systems.orbit import Orbit
@@ -27,8 +21,8 @@ _DETERMINISM = 0.45
 class RecordedOrbit(Orbit):
     """An orbit estimated from data, with the standard errors of its points and its multipliers."""
 
-    uncertainty: Numbers = None
-    multiplier_uncertainty: Numbers = None
+    uncertainty: Numbers | None = None
+    multiplier_uncertainty: Numbers | None = None
 
     def _shown(self) -> dict[str, Any]:
         return {"uncertainty": self.uncertainty.max(), "multipliers": self.multipliers}

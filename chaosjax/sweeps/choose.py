@@ -7,7 +7,8 @@ from jax import Array
 
 from ..control.learn import learn
 from ..control.nearest import Nearest
-from ..core.checks import ArrayLike, ChaosError, as_key, as_positive
+from ..core.checks import ChaosError, as_key, as_positive
+from ..core.types import ArrayLike
 from ..regression.regressor import Regressor
 from ..rollout.free import trajectory
 from ..systems.orbit import Goal
@@ -26,7 +27,7 @@ _SYMBOLS_GRID = {"length": range(1, 13)}
 def choose_targets(
     system: System,
     goal: Goal,
-    series: ArrayLike = None,
+    series: ArrayLike | None = None,
     *,
     peak: float,
     tol: ArrayLike,

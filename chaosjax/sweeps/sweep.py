@@ -11,7 +11,6 @@ import numpy as np
 from jax import Array
 
 from ..core.checks import (
-    ArrayLike,
     ChaosError,
     as_count,
     as_counts,
@@ -23,6 +22,7 @@ from ..core.checks import (
     require_type,
 )
 from ..core.progress import progress_bar
+from ..core.types import ArrayLike
 from ..files.folders import Folder, as_table, machine
 from ..rollout.controller import as_controller
 from ..rollout.loop import Loop
@@ -49,7 +49,7 @@ def sweep(
     design: Mapping[str, Any] | None = None,
     trial: Mapping[str, Any] | None = None,
     steps: int,
-    tol: ArrayLike = None,
+    tol: ArrayLike | None = None,
     key: Array | None = None,
     folder: str | Path | None = None,
     progress: bool = True,

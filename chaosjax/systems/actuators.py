@@ -9,16 +9,8 @@ import numpy as np
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import (
-    ArrayLike,
-    ChaosError,
-    Numbers,
-    as_counts,
-    as_level,
-    brief,
-    per_component,
-    require_type,
-)
+from ..core.checks import ChaosError, as_counts, as_level, brief, per_component, require_type
+from ..core.types import ArrayLike, Numbers
 from .delays import refuse_kicks
 from .system import Sample, System
 
@@ -151,7 +143,7 @@ class Knob(Actuator):
     name: str = eqx.field(static=True)
     bound: Numbers | None
 
-    def __init__(self, name: str, bound: ArrayLike = None) -> None:
+    def __init__(self, name: str, bound: ArrayLike | None = None) -> None:
         require_type("name", name, str, "the name of a parameter")
         self.name = name
         self.bound = _as_bound(bound)

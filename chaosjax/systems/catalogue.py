@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..core.checks import ArrayLike, as_number, as_positive
+from ..core.checks import as_number, as_positive
+from ..core.types import ArrayLike
 from .flow import Flow
 from .network import Network
 from .system import Map
@@ -124,7 +125,7 @@ def Duffing(
     delta: ArrayLike = 0.25,
     gamma: ArrayLike = 0.4,
     omega: ArrayLike = 1.0,
-    dt: ArrayLike = None,
+    dt: ArrayLike | None = None,
     **options: Any,
 ) -> Flow:
     """The driven double well, `ẍ + δ ẋ - x + x³ = γ cos ωt` (Holmes, 1979). The state is (x, ẋ).

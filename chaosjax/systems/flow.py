@@ -11,18 +11,11 @@ from jax import Array
 
 from ..core import lanes
 from ..core.batch import FEW, is_eager
-from ..core.checks import (
-    ArrayLike,
-    ChaosError,
-    Numbers,
-    as_count,
-    as_positive,
-    is_traced,
-    require_type,
-)
+from ..core.checks import ChaosError, as_count, as_positive, is_traced, require_type
 from ..core.jaxprs import hoisted
 from ..core.precision import in_float64
 from ..core.stamps import analysed
+from ..core.types import ArrayLike, Numbers
 from . import switches
 from .integrate import MAX_STEPS, Integrator, differentiable
 from .params import as_params
@@ -83,7 +76,7 @@ class Flow(System):
         field: Callable,
         params: Any = None,
         dt: ArrayLike = 0.1,
-        start: ArrayLike = None,
+        start: ArrayLike | None = None,
         domain: Any = None,
         *,
         solver: diffrax.AbstractSolver | None = None,

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..core.checks import ArrayLike, ChaosError, Numbers, as_counts, as_number, require_type
+from ..core.checks import ChaosError, as_counts, as_number, require_type
+from ..core.types import ArrayLike, Numbers
 from .graph import Graph
 from .system import Map, Sample, System, replaced
 

@@ -1,6 +1,6 @@
 """Periodic orbits, the goals of control."""
 
-from typing import Any
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -8,7 +8,8 @@ import numpy as np
 from jax import Array
 
 from ..core import lanes
-from ..core.checks import ArrayLike, ChaosError, Numbers, as_numbers, brief, is_traced
+from ..core.checks import ChaosError, as_numbers, brief, is_traced
+from ..core.types import ArrayLike, Numbers
 from .system import System, advance_batch, replaced
 
 
@@ -127,7 +128,7 @@ class Cycle(Orbit):
 
 
 # An orbit, or its points: `(d,)` or `(p, d)`.
-Goal = Orbit | ArrayLike
+Goal: TypeAlias = Orbit | ArrayLike
 
 
 def as_orbit(goal: Any, dimension: int | None = None) -> Orbit:

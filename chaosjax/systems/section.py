@@ -9,9 +9,7 @@ from jax import Array, lax
 
 from ..core import batch, lanes
 from ..core.checks import (
-    ArrayLike,
     ChaosError,
-    Numbers,
     as_count,
     as_number,
     as_state,
@@ -20,6 +18,7 @@ from ..core.checks import (
     require_type,
 )
 from ..core.precision import cast, in_float64
+from ..core.types import ArrayLike, Numbers
 from .flow import Flow, tightened
 from .integrate import Cursor, differentiable
 from .system import Sample, System, replaced
@@ -61,7 +60,7 @@ class Section(System):
         value: ArrayLike = 0.0,
         direction: int = 1,
         *,
-        normal: ArrayLike = None,
+        normal: ArrayLike | None = None,
     ) -> None:
         require_type("flow", flow, Flow, "a cx.Flow")
         if (component is None) == (normal is None):

@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..core.checks import Numbers
+from ..core.types import Numbers
 
 
 def coupled_sizes(points: Numbers, start: Numbers | None, jacobians: Numbers) -> Array:

@@ -13,9 +13,7 @@ from jax import Array
 
 from ..core import batch, lanes
 from ..core.checks import (
-    ArrayLike,
     ChaosError,
-    Numbers,
     as_count,
     as_numbers,
     as_state,
@@ -26,6 +24,7 @@ from ..core.checks import (
 )
 from ..core.precision import cast
 from ..core.stamps import Stamped, stamp, unstamped
+from ..core.types import ArrayLike, Numbers
 from .params import as_params, with_counts
 
 M = TypeVar("M", bound=eqx.Module)
@@ -42,7 +41,7 @@ class Sample(NamedTuple):
     state: Array
     elapsed: Numbers | None = None
     inaccurate: Numbers | None = None
-    size: Numbers = None
+    size: Numbers | None = None
 
 
 class System(eqx.Module):
@@ -159,7 +158,7 @@ class Map(System):
     domain: tuple[Numbers, Numbers] | None
 
     def __init__(
-        self, f: Callable, params: Any = None, start: ArrayLike = None, domain: Any = None
+        self, f: Callable, params: Any = None, start: ArrayLike | None = None, domain: Any = None
     ) -> None:
         require_type("f", f, Callable, "a function f(state, params)")
         self.f = f

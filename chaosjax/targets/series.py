@@ -6,7 +6,8 @@ import numpy as np
 from scipy.spatial import KDTree
 from scipy.spatial.distance import cdist
 
-from ..core.checks import ArrayLike, ChaosError, as_count, as_positive, as_recordings
+from ..core.checks import ChaosError, as_count, as_positive, as_recordings
+from ..core.types import ArrayLike
 from ..systems.delays import is_delayed
 from ..systems.orbit import Goal, Orbit, as_orbit
 from .target_set import TargetSet

@@ -13,9 +13,7 @@ from jax import Array
 
 from ..core import batch
 from ..core.checks import (
-    ArrayLike,
     ChaosError,
-    Numbers,
     as_count,
     as_key,
     as_levels,
@@ -28,6 +26,7 @@ from ..core.jaxprs import trace
 from ..core.precision import in_float64
 from ..core.progress import progress_bar
 from ..core.stamps import stamped
+from ..core.types import ArrayLike, Numbers
 from ..regression.regressor import scale_of
 from ..rollout.controller import Controller, as_controller
 from ..rollout.loop import Loop, stamp_of_loop
@@ -75,7 +74,7 @@ def tune(
     key: Array | None = None,
     iterations: int = 500,
     window: int | None = None,
-    tol: ArrayLike = None,
+    tol: ArrayLike | None = None,
     loss: Callable[[Array, Array], Array] | None = None,
     optimizer: optax.GradientTransformation | None = None,
     observation_noise: ArrayLike = 0,
