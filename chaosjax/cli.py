@@ -4,7 +4,6 @@ import functools
 import io
 import sys
 from collections.abc import Callable
-from typing import Any
 
 import typer
 
@@ -17,9 +16,11 @@ app = typer.Typer(
 )
 
 
-def _briefly_failing(command: Callable) -> Callable:
+def _reporting_errors(command: Callable[..., None]) -> Callable[..., None]:
+    """The command, with a `ChaosError` shown as one message and exit status 1, not a traceback."""
+
     @functools.wraps(command)
-    def wrapped(**arguments: Any) -> None:
+    def wrapped(**arguments: object) -> None:
         # A file or a pipe may have a narrow encoding, in which a column's name cannot be written.
         if isinstance(sys.stdout, io.TextIOWrapper):
             sys.stdout.reconfigure(errors="backslashreplace")
@@ -33,4 +34,4 @@ def _briefly_failing(command: Callable) -> Callable:
 
 
 for _command in (reproduce, inspect, design):
-    app.command()(_briefly_failing(_command))
+    app.command()(_reporting_errors(_command))

@@ -65,13 +65,3 @@ def starts(henon):
 @pytest.fixture(scope="session")
 def targets(series, goal):
     return cx.targets_from_series(series, goal, count=64, depth=9)
-
-
-@pytest.fixture
-def few_rounds(monkeypatch):
-    """Shrinks `design`'s plans and trials, for the tests' time. The README runs it whole."""
-    monkeypatch.setattr(cx.planning.rounds, "_ROUNDS", ((14, 0), (14, 0)))
-    monkeypatch.setattr(cx.planning.rounds, "WALKERS", 4096)
-    monkeypatch.setattr(cx.planning.rounds, "_TRIAL_WORK", 60 * 4096)
-    monkeypatch.setattr(cx.planning.sources, "_CLOUD", 4096)
-    monkeypatch.setattr(cx.planning.design, "_CHECKED", 512)

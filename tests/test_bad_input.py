@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import chaosjax as cx
+from chaosjax.control.delay_line import DelayLine
 
 HENON, LOGISTIC, LORENZ = cx.systems.Henon(), cx.systems.Logistic(), cx.systems.Lorenz()
 NETWORK, KICK = cx.systems.PaperNetwork(), cx.Kick(0.01)
@@ -85,10 +86,13 @@ CALLS = {
     cx.plot.heat_map: TABLE | {"y": "b"},
     cx.plot.lines: TABLE,
     **{made: {} for made in (cx.Kick, cx.Force, cx.GP, cx.Forest, cx.MLP, cx.Table)},
+    **{made: {} for made in (cx.CellPlanner, cx.NodewisePlanner, cx.ShootingPlanner)},
+    cx.Estimated: {"inner": TEACHER, "estimator": DelayLine(2, 0)},
     **{getattr(cx.systems, name): {} for name in cx.systems.__all__},
 }
 # Modules, classes to derive from, and what the library returns.
 NOT_CALLED = "plot systems ChaosError Controller Regressor System"
+NOT_CALLED += " Cost Estimator Goal Planner Designed Plan Problem Report"
 NOT_CALLED += " Cycle Orbit Recording Result TargetSet"
 
 SHAPELESS = {"empty": [], "ragged": [[1, [2]], [3]], "4-d": np.ones((2, 3, 5, 7)), "text": "many"}
@@ -98,18 +102,21 @@ OBJECT = {"number": 7.5, "array": np.ones((2, 3))}
 KINDS = {
     """adjacency components control_cost controls domain gain goal graph guess memory normal series
     signal source start starts state state_cost states usual value
-    a alpha b beta c coupling delta gamma m0 m1 omega phase r rho sigma slope""": ARRAY,
-    """dt observation_noise peak process_noise prominence radius tol tolerance within""": ARRAY
+    a alpha b beta c coupling delta gamma m0 m1 omega f0 matrix phase r rho sigma slope""": ARRAY,
+    """dt effort observation_noise peak process_noise prominence radius tol tolerance within""": ARRAY
     | {"negative": -1},
-    "bound": SHAPELESS | {"NaN": np.nan, "negative": -1},
+    "bound high": SHAPELESS | {"NaN": np.nan, "negative": -1},
     "params": {"NaN": {"a": np.nan}, "empty": {"a": np.ones(0)}},
+    "low": SHAPELESS | {"NaN": np.nan, "positive": 1},
+    "angles": OBJECT | {"negative": {0: -1}, "name": {"x": 1}, "backwards": {0: (1, 0)}},
+    "norm": ARRAY | {"other": 3},
     "direction": ARRAY | {"zero": 0},
     """cells component control count delay depth dimension discard dwell guesses horizon
     index inducing iterations length period samples steps substeps switch_on trees tries width
-    window""": COUNT,
+    window rounds samples_per_cell trial_starts walkers""": COUNT,
     """actuator ax branches by controller decimal design dtype f field flow folder function grid key
     law loss name network node observe optimizer orbits path regressor result solver spread system
-    table targets teacher trial x y""": OBJECT,
+    table targets cost estimator inner planner teacher trial x y""": OBJECT,
     # Any value will do for these.
     "check closed delayed hold label like options places progress record sparse wait": {},
 }

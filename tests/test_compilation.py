@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from support import quick_design
 
 import chaosjax as cx
 
@@ -49,12 +50,12 @@ CALLS = {
         key=c.key,
         progress=False,
     ),
-    "design": lambda c: cx.design(c.system, c.goal, c.kick, key=c.key).steps_to_go(c.starts),
+    "design": lambda c: quick_design(c.system, c.goal, c.kick, key=c.key).steps_to_go(c.starts),
 }
 
 
 @pytest.mark.parametrize("name", CALLS)
-def test_a_second_call_compiles_nothing(name, few_rounds, compilations):
+def test_a_second_call_compiles_nothing(name, compilations):
     jax.jit(lambda: name == "")()
     assert compilations, "A compilation must be seen."
     CALLS[name](Case(3.99, 1000, 0))

@@ -11,7 +11,7 @@ from pathlib import Path
 import matplotlib.pyplot as plt
 import numpy as np
 import pytest
-from marks import slow_but
+from support import slow_but
 from typer.testing import CliRunner
 
 import chaosjax as cx
@@ -33,15 +33,10 @@ def after(page):
 
 
 @pytest.mark.parametrize(
-    "page",
-    slow_but(
-        sorted(page for page in PAGES if blocks(page, "python")), "README", "method", "sweeps"
-    ),
+    "page", slow_but(sorted(page for page in PAGES if blocks(page, "python")), "README", "method")
 )
-def test_a_page(page, tmp_path, monkeypatch, request):
+def test_a_page(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    if page != "README":
-        request.getfixturevalue("few_rounds")
     names = {"__name__": "example"}
     for code in blocks(page, "python"):
         exec(compile(code, page, "exec"), names)
@@ -53,7 +48,7 @@ def test_a_page(page, tmp_path, monkeypatch, request):
     plt.close("all")
 
 
-def test_the_docstrings(few_rounds):
+def test_the_docstrings():
     found = pkgutil.walk_packages(cx.__path__, "chaosjax.")
     modules = [importlib.import_module(m.name) for m in found if m.name != "chaosjax.__main__"]
     runs = [doctest.testmod(module, extraglobs={"cx": cx, "np": np}) for module in modules]

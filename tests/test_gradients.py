@@ -6,10 +6,10 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from marks import slow_but
+from support import slow_but
 
 import chaosjax as cx
-from chaosjax.tuning.dials import dials
+from chaosjax.tuning.parameters import Parameters
 
 HENON, LORENZ = cx.systems.Henon(), cx.systems.Lorenz(tolerance=1e-10)
 GOAL = cx.fixed_point(HENON, [0.6, 0.2])
@@ -57,13 +57,13 @@ CASES = {
 @pytest.mark.parametrize("case", slow_but(CASES, "map, kick, MLP", "flow, force, delay"))
 def test_gradients_equal_finite_differences(case):
     system, name, controller, steps = CASES[case]()
-    start, knobs = np.asarray(cx.trajectory(system, steps=1, discard=33)), dials(controller)
+    start, knobs = np.asarray(cx.trajectory(system, steps=1, discard=33)), Parameters.of(controller)
     rng = np.random.default_rng(0)
     direction = [rng.normal(size=np.shape(x)) for x in knobs.read(controller)]
 
     def outcome(changes):
         plant = system.with_params({**system.params, name: system.params[name] + changes[0]})
-        turned = knobs.turned(controller, [changes[1] * x for x in direction])
+        turned = knobs.changed(controller, [changes[1] * x for x in direction])
         run = cx.simulate(
             plant,
             turned,

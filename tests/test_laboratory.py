@@ -4,13 +4,12 @@ import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 import pytest
+from support import quick_design
 from typer.testing import CliRunner
 
 import chaosjax as cx
 from chaosjax.cli import app
 from chaosjax.signals.reconstruct import oscillates
-
-pytestmark = pytest.mark.usefixtures("few_rounds")
 
 RNG = np.random.default_rng
 
@@ -23,7 +22,7 @@ def test_an_embedding_never_spans_a_gap_and_is_never_kicked(series, goal):
 
     delayed, point = cx.embed(series[:, 0]), goal[[0, 0]]
     with pytest.raises(cx.ChaosError, match="cannot be kicked"):
-        cx.design(delayed, point, cx.Kick(0.01))
+        quick_design(delayed, point, cx.Kick(0.01))
     with pytest.raises(cx.ChaosError, match="cannot be kicked"):
         cx.Nearest(cx.targets_from_series(delayed, point))
 
@@ -70,8 +69,8 @@ def test_a_stated_delay_is_planned_for():
     model = cx.fit_model(states, commands, "r", delay=1)
     assert model.error < 1e-4
     with pytest.raises(cx.ChaosError, match="beyond the knob's jiggle"):
-        cx.design(model, 0.737, cx.Knob("r", 0.1))
-    controller = cx.Lagged(cx.design(model, 0.737, knob), 1)
+        quick_design(model, 0.737, cx.Knob("r", 0.1))
+    controller = cx.Lagged(quick_design(model, 0.737, knob), 1)
     assert cx.simulate(plant, controller, states, steps=200, tol=0.005).held.mean() > 0.99
 
 

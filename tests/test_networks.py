@@ -3,11 +3,10 @@ import networkx as nx
 import numpy as np
 import pytest
 import scipy.sparse
+from support import QUICK_NODES
 
 import chaosjax as cx
 from chaosjax.analysis.networks import pinned_growth
-
-pytestmark = pytest.mark.usefixtures("few_rounds")
 
 LOGISTIC, PAPER = cx.systems.Logistic(), cx.systems.PaperNetwork()
 RING = cx.Network(LOGISTIC, nx.cycle_graph(40), 0.1)
@@ -47,7 +46,7 @@ def test_synchronous_multipliers_are_those_of_the_whole_jacobian():
 def test_a_synchronous_cycle_is_held_on_isolated_nodes_too():
     cycle = (5 + np.array([[-1], [1]]) * 5**0.5) / 8
     network = cx.Network(LOGISTIC, nx.disjoint_union(nx.cycle_graph(30), nx.empty_graph(10)))
-    controller = cx.design(network, cycle, cx.Kick(0.03))
+    controller = cx.design(network, cycle, cx.Kick(0.03), planner=QUICK_NODES)
     result = trial(network, controller, 1e-9)
     assert result.held.all() and result.capture_time.max() < 20
 

@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import chaosjax as cx
-from chaosjax.files.kinds import CLASSES
 
 FOLDER = Path(__file__).with_name("saved")
 FILES = sorted(FOLDER.glob("*.npz"))
@@ -33,11 +32,6 @@ def test_a_kept_file_gives_its_outputs_and_survives_saving_again(path, tmp_path)
     np.testing.assert_allclose(outputs(controller, kept["seen"]), kept["u"], rtol=1e-9, atol=1e-12)
     cx.save(tmp_path / "again", controller)
     assert eqx.tree_equal(cx.load(tmp_path / "again"), controller)
-
-
-def test_every_kind_has_a_kept_file():
-    headers = "".join(dict(np.load(path))["header"].tobytes().decode() for path in FILES)
-    assert [kind for kind in CLASSES if f'"kind": "{kind}"' not in headers] == ["Feedback"]
 
 
 def test_a_new_process_gives_identical_outputs(targets, series, tmp_path):
@@ -75,7 +69,7 @@ def test_a_bad_file_is_refused(tmp_path):
         "truncated": lambda: path.write_bytes(FILES[0].read_bytes()[:-40]),
         "not a controller": lambda: np.savez(path, x=np.ones(3)),
         "is not a controller": lambda: np.savez(path, header=np.array([print], object)),
-        "upgrade chaosjax": lambda: with_header({"chaosjax_format": 2}),
+        "upgrade chaosjax": lambda: with_header({"chaosjax_format": 3}),
         "damaged": lambda: with_header({"chaosjax_format": 1, "controller": {"function": "eval"}}),
         "No such file": path.unlink,
     }

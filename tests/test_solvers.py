@@ -8,7 +8,7 @@ import optimistix as optx
 import pytest
 import scipy.integrate
 import scipy.linalg
-from marks import slow_but
+from support import slow_but
 
 import chaosjax as cx
 from chaosjax.systems.solver import has_estimate

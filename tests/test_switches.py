@@ -10,7 +10,7 @@ import scipy.special
 from hypothesis import given
 from hypothesis import strategies as st
 from jax import lax
-from marks import slow_but
+from support import slow_but
 
 import chaosjax as cx
 

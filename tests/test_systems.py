@@ -4,8 +4,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.sparse
-from marks import slow_but
 from scipy.integrate import solve_ivp
+from support import slow_but
 
 import chaosjax as cx
 

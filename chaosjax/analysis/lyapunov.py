@@ -1,11 +1,13 @@
 """Lyapunov spectra, by repeated QR decomposition (Benettin, Galgani, Giorgilli and Strelcyn)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeGuard
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
+from jaxtyping import Float, Int, PyTree
 
 from ..core import batch, lanes
 from ..core.checks import as_count, is_traced
@@ -13,32 +15,41 @@ from ..core.memory import require_memory
 from ..core.precision import cast
 from ..core.scalarize import CARRIED
 from ..core.stages import Staged
-from ..core.types import ArrayLike
+from ..core.types import ArrayLike, Flag, Numbers, Scalar, State
 from ..rollout.floats import faithfully
 from ..rollout.free import as_starts, coast, is_bounded, require_bounded
 from ..systems.flow import Flow
 from ..systems.section import Section
 from ..systems.system import System, as_system
 
-# Between two decompositions, no two directions of a flow should part by more than e to this power.
+# Between two decompositions, the growths of two tangent vectors of a flow should differ by at most
+# e to this power. That is a factor of about 150, which costs only two digits.
 _SPREAD = 5.0
-# Beyond this power, rounding shows in the smallest exponent.
+# Beyond this power, rounding shows in the smallest exponent: e^25 uses up 11 of float64's 16
+# digits.
 _RESOLVED = 25.0
 
 
 def lyapunov(
     system: System, start: ArrayLike | None = None, steps: int = 10_000, discard: int = 200
 ) -> Array:
-    """All the Lyapunov exponents, largest first: `(d,)`, or `(n, d)` for a batch of starts.
+    """Compute all the Lyapunov exponents of a system.
 
     They are per unit of time for a flow, and per step for a map or a section. Their sampling error
     falls as one over the square root of `steps`; the spread over a batch of starts measures it.
 
     Args:
-        system: Any system.
-        start: By default the system's own.
+        system: Any map, flow, section or network.
+        start: One state, or a batch of shape `(n, d)`. The default is the system's own start.
         steps: How many steps to average over.
-        discard: How many steps to run first, for the orbit and the directions to settle.
+        discard: How many steps to run first, for the orbit and the tangent directions to settle.
+
+    Returns:
+        The exponents, largest first, of shape `(d,)`, or `(n, d)` for a batch of starts.
+
+    Raises:
+        ChaosError: If an argument is invalid, the Jacobian would not fit in memory, the orbit
+            escapes, or a flow cannot be integrated to its tolerance.
 
     Example:
         >>> print(f"{cx.lyapunov(cx.systems.Logistic())[0]:.2f}")  # ln 2
@@ -48,28 +59,31 @@ def lyapunov(
     steps, discard = as_count("steps", steps), as_count("discard", discard, least=0)
     as_count("`steps` and `discard` together", steps + discard)
     dimension = starts.shape[1]
+    # This allows for ten d × d matrices of float64.
     require_memory("The Jacobian", 80.0 * dimension**2, "a full spectrum is for smaller systems")
     system = system.stamped(dimension).audited(starts)
 
-    def run(loop: Staged, total: int, shared: tuple, *items: Any) -> Any:
+    def run(loop: Staged, total: int, shared: tuple, *items: Numbers) -> PyTree:
         if single:
             return batch.run_staged(loop, total, *shared, *(item[0] for item in items))
         width = 4 * batch.FEW if system.continuous else batch.COSTLY
         return batch.over_batch_staged(loop, total, shared, items, width, dimension**2)
 
-    def compute(system: System, dtype: Any) -> tuple:
+    def compute(system: System, dtype: DTypeLike) -> tuple:
         system, states = cast((system, starts), dtype)
         shared = np.int32(steps), np.int32(discard)
         if not isinstance(system, Section):
             return run(_SPECTRUM, steps + discard, (system, *shared), states, np.zeros(len(states)))
-        # One return can contract by more than a float resolves, so its own Jacobian will not do.
+        # One return can contract by more than a float resolves, so the section's own Jacobian is of
+        # no use. The flow is followed instead, sampled at the mean return time.
         means = run(_RETURN_TIME, steps, (system, shared[0]), states)
         return run(_SPECTRUM, steps + discard, (system, *shared), states, means.reshape(-1))
 
     exponents, bounded, inaccurate = faithfully(compute, system, dimension)
     require_bounded(system, bounded, inaccurate, dimension)
     if isinstance(system, Flow) and system.substeps and not is_traced(exponents):
-        # Equal steps are decomposed once a sample, and that loses a direction which shrinks fast.
+        # With equal steps there is one decomposition a sample, which loses a direction that shrinks
+        # fast. The spectrum is then computed again with adaptive steps.
         spread = np.subtract(np.asarray(exponents)[..., 0], np.asarray(exponents)[..., -1])
         if not np.all(spread * system.dt < _RESOLVED):
             return lyapunov(system.adaptive(), start, steps, discard)
@@ -77,50 +91,61 @@ def lyapunov(
 
 
 class _Tangents(NamedTuple):
-    """An orbit with its orthonormal frame, in units of `scale`, and the logarithm of its growth."""
+    """The state of an orbit, with the tangent vectors that are carried along it.
 
-    state: Array
-    frame: Array
-    scale: Array
-    total: Array
-    inaccurate: Array
-    pieces: Array  # The parts that a flow's sample is cut into.
+    Attributes:
+        state: The present state.
+        frame: The orthonormal tangent vectors, as columns, in units of `scale`.
+        scale: The typical size of each component.
+        total: The sum of the logarithms of each vector's growth so far.
+        inaccurate: Whether any step missed the integrator's tolerance.
+        pieces: How many parts a flow's sample is cut into, with a decomposition after each.
+    """
+
+    state: State
+    frame: Float[Array, "d d"]
+    scale: State
+    total: State
+    inaccurate: Flag
+    pieces: Int[Array, ""]
 
 
 def _underlying(system: System, start: Array, interval: Array) -> tuple[System, Array]:
     """The system and its start. For a section, its flow, sampled at the mean time of a return."""
     if not isinstance(system, Section):
         return system, start
-    return system.flow.sampled(jnp.where(interval > 0, interval, system.flow.dt)), system.lift(
-        start
-    )
+    flow = system.flow.sampled(jnp.where(interval > 0, interval, system.flow.dt))
+    return flow, system.lift(start)
 
 
-def _is_cut(system: System) -> bool:
+def _is_subdivided(system: System) -> TypeGuard[Flow]:
+    """Whether the system is a flow with adaptive steps, whose samples can be cut into parts."""
     return isinstance(system, Flow) and system.substeps is None
 
 
-def _begin(system: Any, steps: Array, discard: Array, start: Array, interval: Array) -> _Tangents:
+def _begin(
+    system: System, steps: Array, discard: Array, start: State, interval: Scalar
+) -> _Tangents:
     system, start = _underlying(system, start, interval)
     size = len(start)
     frame = np.linalg.qr(np.random.default_rng(0).normal(size=(size, size)))[0].astype(start.dtype)
-    pieces = _pieces(system, start) if _is_cut(system) else jnp.int32(1)
+    pieces = _pieces(system, start) if _is_subdivided(system) else jnp.int32(1)
     scale = lax.stop_gradient(jnp.abs(start))
     return _Tangents(start, frame, scale, jnp.zeros_like(start), jnp.bool_(False), pieces)
 
 
 def _advance(
-    system: Any,
+    system: System,
     steps: Array,
     discard: Array,
-    start: Array,
-    interval: Array,
+    start: State,
+    interval: Scalar,
     at: _Tangents,
     first: Array,
     last: Array,
 ) -> _Tangents:
     system, pieces = _underlying(system, start, interval)[0], at.pieces
-    if not _is_cut(system):
+    if not _is_subdivided(system):
         return lanes.repeat(lambda i, at: _step(system, i, i < discard, at), at, last, first)
     part = system.sampled(system.dt / pieces)
 
@@ -131,26 +156,27 @@ def _advance(
     return lanes.repeat(sample, at, last, first)
 
 
-def _step(system: System, index: Array, settling: Array, at: _Tangents) -> _Tangents:
+def _step(system: System, index: Array, transient: Flag, at: _Tangents) -> _Tangents:
     def advance(state: Array) -> tuple:
         sample = system.advance(state, index)
         return sample.state, sample
 
     jacobian, sample = jax.jacfwd(advance, has_aux=True)(at.state)
     # Each component is measured by its own size, or rounding in a large one would swamp a small
-    # one. The sizes are learned while settling. One that is all but zero has that of its inputs.
+    # one. The sizes are learned during the transient. A component that is almost zero gets a
+    # thousandth of the size of the terms that feed it.
     sizes = lanes.larger(jnp.abs(sample.state), 1e-3 * jnp.abs(jacobian) @ jnp.abs(at.state))
-    scale = lax.stop_gradient(jnp.where(settling & (sizes > at.scale), sizes, at.scale))
+    scale = lax.stop_gradient(jnp.where(transient & (sizes > at.scale), sizes, at.scale))
     before, after = (jnp.where(each > 0, each, 1) for each in (at.scale, scale))
     frame, growth = _orthonormal(jacobian * before * (1 / after)[:, None] @ at.frame)
-    total = jnp.where(settling, 0, at.total + jnp.log(growth))
+    total = jnp.where(transient, 0, at.total + jnp.log(growth))
     inaccurate = at.inaccurate | (sample.inaccurate is not None and sample.inaccurate)
     return _Tangents(sample.state, frame, scale, total, inaccurate, at.pieces)
 
 
 def _finish(
-    system: System, steps: Array, discard: Array, start: Array, interval: Array, at: _Tangents
-) -> tuple:
+    system: System, steps: Array, discard: Array, start: State, interval: Scalar, at: _Tangents
+) -> tuple[Float[Array, " exponents"], Flag, Flag]:
     exponents, bounded = -jnp.sort(-at.total) / steps, is_bounded(at.state, start)
     if isinstance(system, Section):  # The flow's exponents, without that along the flow.
         exponents = jnp.delete(
@@ -163,8 +189,13 @@ def _finish(
 
 
 def _add_returns(
-    section: Section, steps: Array, start: Array, carry: tuple, first: Array, last: Array
-) -> tuple:
+    section: Section,
+    steps: Array,
+    start: State,
+    carry: tuple[State, Scalar],
+    first: Array,
+    last: Array,
+) -> tuple[State, Scalar]:
     def add(_: Array, carry: tuple) -> tuple:
         sample = section.advance(carry[0])
         return sample.state, carry[1] + sample.elapsed / steps
@@ -181,7 +212,10 @@ _RETURN_TIME = Staged(
 
 
 def _orthonormal(matrix: Array) -> tuple[Array, Array]:
-    """Q, and the size of R's diagonal. LAPACK's call would cost more than a small matrix's sums."""
+    """The Q of a QR decomposition, and the absolute values of R's diagonal.
+
+    A small matrix is done by Gram–Schmidt, which costs less than a call to LAPACK.
+    """
     if matrix.size > CARRIED:
         q, r = jnp.linalg.qr(matrix)
         return q, jnp.abs(jnp.diagonal(r))
@@ -201,7 +235,11 @@ def _orthonormal(matrix: Array) -> tuple[Array, Array]:
 
 
 def _pieces(flow: Flow, start: Array) -> Array:
-    """How many parts to cut a sample into, from a measure of the rates that no units change."""
+    """How many parts to cut a sample into, so that tangent vectors spread by at most `_SPREAD`.
+
+    The spread of the rates is estimated from the traces of J and J², where J is the field's
+    Jacobian, since these do not depend on the units. It is averaged over the first 32 samples.
+    """
 
     def add(index: Array, carry: tuple) -> tuple:
         state, total = carry

@@ -1,17 +1,20 @@
 """What a network's graph says about its synchronous orbits, without a dense matrix."""
 
-from typing import Any
-
 import numpy as np
 import scipy.sparse
 import scipy.sparse.linalg
 
 from ..core.checks import as_count, require_type
+from ..core.types import ArrayLike
+from ..goals.orbit import Orbit
 from ..systems.network import Network
-from ..systems.orbit import Orbit
 
+# How many of a large network's modes are found, as in SciPy's default.
 _LEADING = 6
-_DENSE_UP_TO = 300
+# Up to this size, all the eigenvalues of a dense matrix take well under a second.
+DENSE_UP_TO = 300
+# Sites are chosen in at most so many rounds, with so many steps of the power method in each. Both
+# are constant, so that the time is linear in the edges.
 _ROUNDS, _SMOOTHINGS = 200, 12
 
 
@@ -26,10 +29,18 @@ def synchronous(network: Network, orbit: Orbit) -> Orbit:
         _leading(_mixing(network)) ** orbit.period, np.asarray(orbit.multipliers)
     ).ravel()
     products = products[np.argsort(-np.abs(products), kind="stable")]
-    return Orbit(points, np.real_if_close(products, 1e-10))
+    return Orbit(points, np.real_if_close(products, 1e-10), angles=network.angles)
 
 
-def pinned_growth(network: Network, sites: Any) -> float:
+def node_orbit(network: Network, orbit: Orbit) -> Orbit | None:
+    """The orbit that every node follows on the network's `orbit`, if that is synchronous."""
+    nodes, space = np.reshape(orbit.points, (orbit.period, network.nodes, -1)), network.node.space
+    spread = np.abs(space.difference(nodes, nodes[:, :1])).max()
+    same = spread <= 1e-6 * space.magnitudes(nodes[:, 0]).max()
+    return Orbit(nodes[:, 0], angles=space.angles) if same else None
+
+
+def pinned_growth(network: Network, sites: ArrayLike) -> float:
     """The factor by which the coupling shrinks a deviation, at worst, with these nodes held still.
 
     The sites can hold the rest by themselves if this, times the node's own growth, is below one.
@@ -41,9 +52,18 @@ def pinned_growth(network: Network, sites: Any) -> float:
 def choose_sites(network: Network, count: int) -> list[int]:
     """`count` nodes to kick, chosen so that their hold spreads over the rest the fastest.
 
-    Each next site is the node that matters most to the slowest mode of those still free. For nodes
-    of one dimension, pass the result as `cx.Kick(bound, components=sites)`; for more, pass
-    `network.components(sites)`. Time is linear in the edges.
+    Each next site is the node that matters most to the slowest mode of those still free. Time is
+    linear in the edges.
+
+    Args:
+        network: The network.
+        count: How many sites to choose.
+
+    Returns:
+        The nodes' numbers, to pass as `cx.Kick(bound, components=network.components(sites))`.
+
+    Raises:
+        ChaosError: If the network has fewer nodes.
     """
     require_type("network", network, Network, "a cx.Network")
     count = as_count("count", count, most=network.nodes)
@@ -64,17 +84,17 @@ def choose_sites(network: Network, count: int) -> list[int]:
     return np.flatnonzero(free == 0).tolist()
 
 
-def _mixing(network: Network) -> Any:
+def _mixing(network: Network) -> scipy.sparse.csr_array:
     coupling = float(network.coupling)
     identity = scipy.sparse.eye_array(network.nodes)
     return ((1 - coupling) * identity + coupling * network.graph.matrix()).tocsr()
 
 
-def _leading(matrix: Any, count: int = _LEADING) -> np.ndarray:
+def _leading(matrix: scipy.sparse.csr_array, count: int = _LEADING) -> np.ndarray:
     """The largest eigenvalues, or all those of a small matrix."""
     size = matrix.shape[0]
-    if size <= _DENSE_UP_TO:
+    if size <= DENSE_UP_TO:
         return np.linalg.eigvals(matrix.toarray())
     start = np.random.default_rng(0).random(size)
-    options: Any = {"v0": start, "ncv": 30, "tol": 1e-4, "return_eigenvectors": False}
+    options = {"v0": start, "ncv": 30, "tol": 1e-4, "return_eigenvectors": False}
     return scipy.sparse.linalg.eigs(matrix, count, **options)

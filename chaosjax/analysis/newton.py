@@ -5,16 +5,18 @@ one more component, so the same iteration serves maps and flows.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float
 
 from ..core import lanes
+from ..core.types import Flag, Levels, Numbers
 from ..systems.flow import Flow
-from ..systems.sizes import coupled_sizes
+from ..systems.space import Space
 from ..systems.system import System
 
 # The most that a system's own rounding may blur an orbit by, as a share of each component.
@@ -27,11 +29,11 @@ class Settings(NamedTuple):
     Without a `scale`, it follows from the points, the system's `start` and the Jacobians.
     """
 
-    scale: Any
-    reach: Any  # The longest step.
-    leash: Any = np.inf  # How far it may stray from the guess.
-    tolerance: Any = 1e-9
-    steps: Any = 60
+    scale: Levels | None
+    longest_step: float
+    furthest: float = np.inf  # How far the points may move from the guess.
+    tolerance: Numbers | float = 1e-9
+    steps: Numbers | int = 60
     differentiable: bool = False
 
 
@@ -41,11 +43,15 @@ class Solution(NamedTuple):
     `scale` is what each component's convergence was judged by.
     """
 
-    points: Array
-    jacobians: Array
-    elapsed: Array
-    converged: Array
-    scale: Array
+    points: Float[Array, "p d"]
+    jacobians: Float[Array, "p d d"]
+    elapsed: Float[Array, " p"]
+    converged: Flag
+    scale: Float[Array, " d"]
+
+
+# One of the three functions below.
+Solver: TypeAlias = Callable[..., Solution]
 
 
 def for_map(system: System, settings: Settings, guess: Array) -> Solution:
@@ -55,7 +61,7 @@ def for_map(system: System, settings: Settings, guess: Array) -> Solution:
         sample = system.advance(state)
         return sample.state, jnp.zeros(()) if sample.elapsed is None else sample.elapsed
 
-    return _newton(step, None, settings, guess, system.start)
+    return _newton(step, None, settings, guess, system.start, system.space)
 
 
 def for_equilibrium(flow: Flow, settings: Settings, guess: Array) -> Solution:
@@ -64,9 +70,9 @@ def for_equilibrium(flow: Flow, settings: Settings, guess: Array) -> Solution:
     def step(state: Array) -> tuple[Array, Array]:
         return state + flow.dt * flow.velocity(0.0, state), flow.dt
 
-    solution = _newton(step, None, settings, guess, flow.start)
+    solution = _newton(step, None, settings, guess, flow.start, flow.space)
     # In balanced units, or the largest entry would decide how often the exponential is squared.
-    sizes = lax.stop_gradient(coupled_sizes(solution.points, flow.start, solution.jacobians))
+    sizes = lax.stop_gradient(flow.space.sizes(solution.points, flow.start, solution.jacobians))
     ratios = sizes / sizes[:, None]
     rates = (solution.jacobians[0] - jnp.eye(guess.shape[1])) * ratios
     exponential = jax.scipy.linalg.expm(rates, max_squarings=64) / ratios
@@ -87,24 +93,30 @@ def for_cycle(flow: Flow, settings: Settings, guess: Array) -> Solution:
     if settings.scale is not None:
         settings = settings._replace(scale=jnp.append(settings.scale, guess[0, -1] / 2))
     start = None if flow.start is None else jnp.append(flow.start, 0)
-    points, jacobians, elapsed, converged, scale = _newton(step, anchor, settings, guess, start)
+    points, jacobians, elapsed, converged, scale = _newton(
+        step, anchor, settings, guess, start, Space(flow.angles)
+    )
     return Solution(points[:, :-1], jacobians[:, :-1, :-1], elapsed, converged, scale[:-1])
 
 
-def _scales(settings: Settings, guess: Array, start: Any, points: Array, jacobians: Array) -> tuple:
-    """The lengths that limit a step, and those that convergence is judged by."""
-    if settings.scale is not None:
-        return settings.scale, settings.scale
-    seen = jnp.concatenate([guess, points])
-    wide = coupled_sizes(seen, start, jacobians)
-    # Rounding in the others reaches a component that is zero, and so does that in constants.
-    least = jnp.maximum(1e-3 * wide, jnp.where(guess.any(axis=0), 0, 1e-6))
-    return lax.stop_gradient((wide, jnp.maximum(jnp.abs(seen).max(axis=0), least)))
-
-
 def _newton(
-    step: Callable, anchor: Callable | None, settings: Settings, guess: Array, start: Any
+    step: Callable,
+    anchor: Callable | None,
+    settings: Settings,
+    guess: Array,
+    start: Numbers | None,
+    space: Space,
 ) -> Solution:
+    def scales(points: Array, jacobians: Array) -> tuple[Levels, Levels]:
+        """The lengths that limit a step, and those that convergence is judged by."""
+        if settings.scale is not None:
+            return settings.scale, settings.scale
+        seen = jnp.concatenate([guess, points])
+        wide = space.sizes(seen, start, jacobians)
+        # Rounding in the others reaches a component that is zero, and so does that in constants.
+        least = jnp.maximum(1e-3 * wide, jnp.where(guess.any(axis=0), 0, 1e-6))
+        return lax.stop_gradient((wide, jnp.maximum(space.magnitudes(seen), least)))
+
     def both(point: Array) -> tuple:
         image, elapsed = step(point)
         return image, (image, elapsed)
@@ -113,22 +125,28 @@ def _newton(
         return lax.map(lambda point: lanes.call(jax.jacfwd(both, has_aux=True), point), points)
 
     def correction(points: Array, jacobians: Array, misses: Array) -> Array:
-        scale, _ = _scales(settings, guess, start, points, jacobians)
+        scale, _ = scales(points, jacobians)
         row = None if anchor is None else lax.stop_gradient(anchor(points[0], scale))
         return scale * _closing(jacobians * scale / scale[:, None], misses / scale, row)
 
     def improve(carry: tuple) -> tuple:
         solution, size, count = carry
         jacobians, (images, elapsed) = lax.stop_gradient(linearise(solution.points))
-        misses = images - jnp.roll(solution.points, -1, axis=0)
+        misses = space.difference(images, jnp.roll(solution.points, -1, axis=0))
         change = jnp.where(misses.any(), correction(solution.points, jacobians, misses), 0)
-        scale, fine = _scales(settings, guess, start, solution.points, jacobians)
+        scale, fine = scales(solution.points, jacobians)
+        # Where the Jacobian is all but singular, a small step can leave a large miss.
         lengths = jnp.maximum(jnp.abs(change), jnp.abs(misses) / 1e3)
-        moved = solution.points + change * jnp.minimum(1, settings.reach / (lengths / scale).max())
+        moved = solution.points + change * jnp.minimum(
+            1, settings.longest_step / (lengths / scale).max()
+        )
         length = (lengths / fine).max()
         # A lane that has failed goes back to its guess, which costs little to integrate.
-        sound = jnp.all(jnp.abs(moved - guess) / scale < settings.leash)
-        moved, length = jnp.where(sound, moved, guess), jnp.where(sound, length, jnp.nan)
+        sound = jnp.all(jnp.abs(space.difference(moved, guess)) / scale < settings.furthest)
+        moved, length = (
+            jnp.where(sound, space.wrapped(moved), guess),
+            jnp.where(sound, length, jnp.nan),
+        )
         # It ends one step after a small one, so that its Jacobians are those of the orbit.
         done = (size <= settings.tolerance) & (length <= settings.tolerance)
         # Or when the steps are small and no longer shrink, since only rounding is left.
@@ -166,9 +184,9 @@ def _closing(jacobians: Array, misses: Array, anchor: Array | None) -> Array:
         return ((jacobian[:, :, None] * matrix).sum(1), (jacobian * shift).sum(1) + miss), carry
 
     init = jnp.eye(size), jnp.zeros(size)
-    scanned: Any = lax.scan(compose, init, (jacobians, misses))
-    (matrix, shift), (matrices, shifts) = scanned
+    partial: tuple[Array, Array]
+    (matrix, shift), partial = lax.scan(compose, init, (jacobians, misses))
     matrix = jnp.eye(size) - matrix
     if anchor is not None:
         matrix, shift = matrix.at[-1].set(anchor), shift.at[-1].set(0)
-    return (matrices * jnp.linalg.solve(matrix, shift)).sum(2) + shifts
+    return (partial[0] * jnp.linalg.solve(matrix, shift)).sum(2) + partial[1]

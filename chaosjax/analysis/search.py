@@ -1,33 +1,38 @@
 """Search for every periodic orbit of a period."""
 
+import functools
 import warnings
 from operator import itemgetter
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
+from numpy.random import Generator
 from scipy.spatial import KDTree
 
 from ..core import batch
 from ..core.checks import as_count, as_key, as_levels, as_positive, as_rng
 from ..core.memory import require_memory
+from ..core.modules import replaced
 from ..core.precision import in_float64
 from ..core.rounding import magnitude
 from ..core.types import ArrayLike
+from ..goals.orbit import Cycle, Orbit
 from ..rollout.free import as_starts, sample_attractor
 from ..systems.flow import Flow
-from ..systems.orbit import Cycle, Orbit
 from ..systems.section import Section
 from ..systems.system import System, as_system
 from . import newton
-from .newton import Settings
+from .newton import Settings, Solver
 from .orbits import SEGMENTS, along, described, is_autonomous, is_prime, tidied
 
+# The most batches of guesses, which bounds the time.
 _ROUNDS = 40
 # The search ends when this many rounds in a row find nothing new, or a third of all so far.
 _QUIET = 2
+# A flow's close returns are looked for at this many times, which is 32 to a segment.
 _LAGS = 32 * SEGMENTS
+# Two orbits whose fingerprints differ by less are one. Newton's method is far more exact.
 _SAME = 1e-6
 
 
@@ -56,6 +61,13 @@ def periodic_orbits(
             as 100,000 samples show it. Small controls cannot reach the others.
         guesses: How many go in a batch: by default 4,096 for a map and 512 for a flow or section.
 
+    Returns:
+        A list of `Orbit`s or, for an autonomous flow, of `Cycle`s. It may be empty.
+
+    Raises:
+        ChaosError: If the system has no attractor from its `start`, or is a driven flow that is
+            not sampled at the period of its drive.
+
     Example:
         >>> len(cx.periodic_orbits(cx.systems.Henon(), 4))
         1
@@ -76,13 +88,16 @@ def periodic_orbits(
     rng = as_rng(key)
     cloud = np.asarray(sample_attractor(system, 4 * count, key))
     scale = _scale(system, cloud)
-    solve, make = (newton.for_cycle, _cycle_guesses) if cycles else (newton.for_map, _map_guesses)
-    plant = system.adaptive() if cycles else system  # type: ignore[attr-defined]
+    solve: Solver
+    plant, solve, guess = system, newton.for_map, functools.partial(_map_guesses, system)
+    if cycles and isinstance(system, Flow):
+        plant, solve = system.adaptive(), newton.for_cycle
+        guess = functools.partial(_cycle_guesses, system.adaptive())
 
     found: list[Orbit] = []
     seen, quiet = np.zeros((0, 4)), 0
     for batches in range(1, _ROUNDS + 1):
-        tries = make(plant, cloud, period, scale, rng)
+        tries = guess(cloud, period, scale, rng)
         if system.continuous:
             # A first pass at the usual accuracy leaves few orbits to integrate tightly.
             rough, marks = _solutions(plant, solve, tries, _settings(scale, 1e-4, 12))
@@ -99,7 +114,8 @@ def periodic_orbits(
         message = f"The search may have missed orbits: it has {len(found):,}. Raise `guesses`."
         warnings.warn(message, stacklevel=3)
     if within is not None:
-        tree = KDTree(np.asarray(sample_attractor(system, 100_000, key)) / within)
+        cloud = np.asarray(sample_attractor(system, 100_000, key))
+        tree = system.space.in_units(within).tree(cloud / within)
         found = [o for o in found if tree.query(o.points / within, p=np.inf)[0].max() <= 1]
     found = [_from_least(orbit) for orbit in found]
     return sorted(found, key=lambda o: (np.round(o.duration or 0, 7), *o.points[0]))
@@ -107,7 +123,7 @@ def periodic_orbits(
 
 def _scale(system: System, cloud: np.ndarray) -> np.ndarray:
     """The attractor's extent in each component. Where it is flat, it still needs a length."""
-    sizes = np.abs(np.vstack([cloud, system.start])).max(axis=0)
+    sizes = system.space.magnitudes(cloud, system.start)
     scale = np.maximum(np.ptp(cloud, axis=0), 1e-3 * sizes)
     if scale.min() < 1e-7 * scale.max():  # Small units, or only what rounding has left of a zero.
         inputs = batch.over_batch(_inputs, (system,), (cloud[: batch.FEW],), batch.FEW, len(scale))
@@ -125,6 +141,7 @@ def _inputs(system: System, state: Array) -> Array:
 
 
 def _settings(scale: np.ndarray, tolerance: float, steps: int) -> Settings:
+    """Steps stay well within the attractor, and a guess that leaves it far behind is given up."""
     return Settings(scale, 0.25, 1.5, np.asarray(tolerance), np.asarray(steps))
 
 
@@ -137,28 +154,28 @@ def _along(system: System, count: int, start: Array) -> Array:
 
 
 def _map_guesses(
-    system: System, cloud: np.ndarray, period: Any, scale: np.ndarray, rng: Any
+    system: System, cloud: np.ndarray, period: float, scale: np.ndarray, rng: Generator
 ) -> np.ndarray:
     """Close returns; other stretches of orbit, disturbed; and points at random."""
     count = len(cloud) // 4
-    stretches = _orbits_from(system, cloud, period + 1)
-    misses = np.abs((stretches[:, -1] - cloud) / scale).max(axis=1)
+    stretches = _orbits_from(system, cloud, int(period) + 1)
+    misses = np.abs(system.space.difference(stretches[:, -1], cloud) / scale).max(axis=1)
     guesses = stretches[np.argsort(misses), :-1]
     others = guesses[rng.choice(len(cloud), count - count // 2)]
     others += scale * rng.normal(size=others.shape) * 0.1 * rng.random((len(others), 1, 1)) ** 3
     wild = others[: count // 8]
     wild[:] = cloud.min(axis=0) + scale * rng.uniform(-0.2, 1.2, wild.shape)
     guesses = np.concatenate([guesses[: count // 2], others])
-    return guesses if system.domain is None else np.clip(guesses, *system.domain)
+    return system.space.confined(guesses)
 
 
 def _cycle_guesses(
-    flow: Any, cloud: np.ndarray, period: Any, scale: np.ndarray, rng: Any
+    flow: Flow, cloud: np.ndarray, period: float, scale: np.ndarray, rng: Generator
 ) -> np.ndarray:
     """Stretches of orbit that end where they come closest to their beginning."""
     dt = np.asarray(1.1 * period / _LAGS)
     stretches = _orbits_from(flow.sampled(dt), cloud, _LAGS + 2)
-    misses = np.linalg.norm((stretches - cloud[:, None]) / scale, axis=2)
+    misses = np.linalg.norm(flow.space.difference(stretches, cloud[:, None]) / scale, axis=2)
     dips = (misses[:, 1:-1] < misses[:, :-2]) & (misses[:, 1:-1] <= misses[:, 2:])
     rows, lags = np.nonzero(dips)
     lags += 1
@@ -170,23 +187,22 @@ def _cycle_guesses(
 
 
 def _solutions(
-    system: System, solve: Any, guesses: np.ndarray, settings: Settings
+    system: System, solve: Solver, guesses: np.ndarray, settings: Settings
 ) -> tuple[list[Orbit], np.ndarray]:
     """The distinct prime orbits that the guesses lead to, and their fingerprints."""
-    scale, size = settings.scale, len(settings.scale) ** 2
+    scale, space = np.asarray(settings.scale), system.space
+    size = len(scale) ** 2
     if not len(guesses):
         return [], np.zeros((0, 4))
     solutions = batch.over_batch(solve, (system, settings), (guesses,), batch.FEW, size)
-    good = solutions.converged
-    if system.domain is not None:
-        beyond = np.abs(solutions.points - np.clip(solutions.points, *system.domain))
-        good = good & (beyond <= 1e-9 * scale).all(axis=(1, 2))
+    beyond = np.abs(space.difference(solutions.points, space.confined(solutions.points)))
+    good = solutions.converged & (beyond <= 1e-9 * scale).all(axis=(1, 2))
     if not good.any():
         return [], np.zeros((0, 4))
     solutions = jax.tree.map(itemgetter(good), solutions)
     orbits = batch.over_batch(described, (system, solve), (solutions,), batch.FEW, size)
-    kept = np.flatnonzero(is_prime(orbits.points, scale))
-    marks = _fingerprints(orbits.points[kept], scale)
+    kept = np.flatnonzero(is_prime(orbits.points, scale, space))
+    marks = _fingerprints(space.embedded(orbits.points[kept], scale))
     _, firsts = np.unique(np.round(marks / _SAME), axis=0, return_index=True)
     found = [
         tidied(jax.tree.map(itemgetter(i), orbits), solutions.jacobians[i], scale)
@@ -204,10 +220,10 @@ def _as_guesses(orbits: list[Orbit]) -> np.ndarray:
     )
 
 
-def _fingerprints(orbits: np.ndarray, scale: np.ndarray) -> np.ndarray:
+def _fingerprints(orbits: np.ndarray) -> np.ndarray:
     """Four averages over each of `(n, p, d)` orbits, which do not depend on where it begins."""
-    waves = np.random.default_rng(0).normal(0, 6, (len(scale) + 1, 4))
-    return np.cos((orbits / scale) @ waves[1:] + waves[0]).mean(axis=1)
+    waves = np.random.default_rng(0).normal(0, 6, (orbits.shape[2] + 1, 4))
+    return np.cos(orbits @ waves[1:] + waves[0]).mean(axis=1)
 
 
 def _unseen(marks: np.ndarray, seen: np.ndarray) -> np.ndarray:
@@ -218,4 +234,4 @@ def _unseen(marks: np.ndarray, seen: np.ndarray) -> np.ndarray:
 
 def _from_least(orbit: Orbit) -> Orbit:
     points = np.roll(orbit.points, -np.argmin(orbit.points[:, 0]), axis=0)
-    return type(orbit)(points, orbit.multipliers, orbit.duration)
+    return replaced(orbit, points=points)

@@ -1,7 +1,7 @@
 """`chaosjax inspect` and `chaosjax design`: from a file to its orbits, and to a controller."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
 import numpy as np
 import typer
@@ -12,10 +12,10 @@ from ..core.atomic import replacing
 from ..core.checks import ChaosError
 from ..files.read import Recording, read
 from ..files.saved import save
+from ..models.identify import fit_model
 from ..planning.design import design as design_controller
 from ..rollout.simulate import simulate
 from ..signals import reconstruct
-from ..signals.identify import fit_model
 from ..signals.recurrences import RecordedOrbit, orbits_from_series
 from ..systems.actuators import Kick, Knob
 
@@ -133,8 +133,16 @@ def design(
         model = fit_model(series, settings, str(knob), usual=usual, delay=delay)
         typer.echo(f"{model}. The controller returns the knob's shift from {usual:.6g}.")
         controller = design_controller(model, goal.points[:, :1], Knob(str(knob), bound))
-        options: Any = {"tol": controller.tol, "process_noise": controller.process_noise}
-        trial = simulate(model, controller.inner, model.states[:2000], steps=500, **options)
+        # It sees the model's whole state, which the saved controller keeps up for itself.
+        inner, made = controller.inner.inner, controller.report  # type: ignore[attr-defined]
+        trial = simulate(
+            model,
+            inner,
+            model.states[:2000],
+            steps=500,
+            tol=made.tol,
+            process_noise=made.process_noise,
+        )
         typer.echo(f"On that model:\n{trial}")
         plot.capture_times(trial, ax=right).set_title("Capture, on the fitted model")
     save(output, controller)
@@ -147,9 +155,11 @@ def _measured(
 ) -> tuple[Recording, list | None, list | None]:
     """The measured columns, the knob's value after each step, and any peaks that are steps."""
     typer.echo(recording)
-    settings: Any = None if knob is None else recording.select(knob)
+    settings: list | None = None if knob is None else recording.select(knob)
     others = [
-        i for i, name in enumerate(recording.names) if not settings or name != settings.names[0]
+        i
+        for i, name in enumerate(recording.names)
+        if knob is None or name != recording.select(knob).names[0]
     ]
     if not others:
         raise ChaosError("The file has no column beside the knob's.")

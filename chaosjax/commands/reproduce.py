@@ -1,8 +1,9 @@
 """`chaosjax reproduce`: the paper's experiments."""
 
 import json
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, TypedDict
 
 import typer
 from rich.console import Console
@@ -53,14 +54,21 @@ def reproduce(
     typer.echo(f"Figures and summary.json are in {output}")
 
 
-def _table(summaries: dict[str, Any]) -> Table:
+class _Compared(TypedDict):
+    """The part of an experiment's summary that the table shows."""
+
+    learned: dict[str, float | None]
+    hold_alone: dict[str, float | None]
+
+
+def _table(summaries: Mapping[str, _Compared]) -> Table:
     measures = (Column(name, justify="right") for name in ("held", "mean capture", "peak kick"))
     caption = f"{STARTS:,} fresh starts, {STEPS} steps. The peak is the median over starts."
     table = Table("experiment", "controller", *measures, caption=caption)
     for name, summary in summaries.items():
-        for shown, controller in ((name, "learned"), ("", "hold_alone")):
-            s = summary[controller]
+        rows = (name, "learned", summary["learned"]), ("", "hold alone", summary["hold_alone"])
+        for shown, controller, s in rows:
             mean = "never" if s["capture_mean"] is None else f"{s['capture_mean']:.1f}"
             figures = f"{s['held']:.1%}", mean, f"{s['peak_median']:.3g}"
-            table.add_row(shown, controller.replace("_", " "), *figures, end_section=not shown)
+            table.add_row(shown, controller, *figures, end_section=not shown)
     return table

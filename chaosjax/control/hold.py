@@ -1,24 +1,27 @@
 """The hold: exact local control near the goal, wrapped around any controller that gets there."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Self
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jaxtyping import PyTree
 
 from ..core import lanes
-from ..core.checks import ChaosError, as_level, per_component
-from ..core.types import ArrayLike
-from ..rollout.controller import Controller, NoControl, Wrapper, as_controller, live
-from ..systems.actuators import Actuator, Kick
-from ..systems.orbit import as_orbit
-from ..systems.system import System
-from .laws import LocalLaw, Snap
+from ..core.checks import ChaosError, as_level, per_component, require_type
+from ..core.records import record
+from ..core.types import ArrayLike, Control, State
+from ..rollout.controller import Controller, Wrapper, as_controller, connected
+from ..rollout.feedback import NoControl
+from ..rollout.live import live
+from ..systems.actuators import as_kick
+from ..systems.system import System, as_system
+from .laws import Direct, LocalLaw
 from .linearise import linearise
 from .region import widest
 
 
+@record("hold", "inner law")
 class Hold(Wrapper):
     """Acts by a local law near the goal, and leaves every other state to another controller.
 
@@ -29,8 +32,11 @@ class Hold(Wrapper):
         controller: Any controller. With `cx.NoControl(goal)` the hold acts alone.
         radius: Kick straight to the goal from within this distance.
         system: Use linear feedback for this model, with any actuator, in a region in which a test
-            shows that it holds under the bound. An orbit that it cannot stabilise raises.
+            shows that it holds under the bound.
         law: Or reuse the `law` of another hold.
+
+    Raises:
+        ChaosError: If a `radius` comes with no kick, or the actuator cannot stabilise the orbit.
     """
 
     law: LocalLaw
@@ -43,28 +49,30 @@ class Hold(Wrapper):
         system: System | None = None,
         law: LocalLaw | None = None,
     ) -> None:
-        self.inner = inner = as_controller(controller)
+        inner = as_controller(controller)
         if (radius is not None) + (system is not None) + (law is not None) != 1:
             raise ChaosError(
                 "A hold needs either a `radius` or a `system` (or a `law`), and only one."
             )
         if law is not None:
-            self.law = law
+            require_type("law", law, LocalLaw, "the `law` of another hold")
         elif system is not None:
+            inner = connected(inner, as_system(system), sees_state=True)
             with jax.enable_x64(True):
-                self.law = widest(linearise(system, inner.goal, inner.actuator))
+                law = widest(linearise(system, inner.goal, inner.actuator))
         else:
-            require_kick(inner.actuator, "A hold with a `radius`")
-            radius = as_level("radius", radius)
-            per_component("radius", radius, as_orbit(inner.goal).dimension)
-            inner.actuator.limits(inner.goal.dimension)  # It kicks the components that it sees.
-            self.law = Snap(radius)
+            law = Direct(as_level("radius", radius))
+            per_component("radius", law.radius, inner.goal.dimension)
+            # It kicks the components that it sees.
+            as_kick(inner.actuator, "A hold with a `radius`").limits(inner.goal.dimension)
+        self.inner, self.law = inner, law
 
-    def init(self, observation: Array) -> Any:
-        return self.inner.init(observation)
+    @classmethod
+    def from_record(cls, inner: Controller, law: LocalLaw) -> Self:
+        return cls(inner, law=law)
 
     @live
-    def step(self, memory: Any, observation: Array) -> tuple[Any, Array]:
+    def step(self, memory: PyTree, observation: State) -> tuple[PyTree, Control]:
         near, held = self.law(observation, self.goal, self.actuator)
         if not jax.tree.leaves(memory) and not isinstance(self.inner, NoControl):
             u = lanes.if_any(~near, lambda: self.inner.step(memory, observation)[1])
@@ -73,20 +81,20 @@ class Hold(Wrapper):
         return memory, jnp.where(near, self.actuator.clip(held), u)
 
     def alone(self) -> "Hold":
-        """The same hold with nothing inside, which waits for the state to come by."""
+        """The hold by itself, which waits for the state to come by.
+
+        Returns:
+            The same hold, with no control inside.
+        """
         return Hold(NoControl(self.goal, self.actuator), law=self.law)
+
+    def inside_hold(self, change: Callable[[Controller], Controller]) -> "Hold":
+        return Hold(change(self.inner), law=self.law)
+
+    def __getattr__(self, name: str) -> object:
+        if name.startswith("_") or name in self.__dataclass_fields__:
+            raise AttributeError(name)
+        return getattr(self.inner, name)
 
     def __repr__(self) -> str:
         return f"Hold({self.inner!r}, {self.law!r})"
-
-
-def inside_hold(controller: Controller, change: Callable[[Controller], Controller]) -> Controller:
-    """Change what is inside a controller's hold, or the whole controller if it has none."""
-    if isinstance(controller, Hold):
-        return Hold(change(controller.inner), law=controller.law)
-    return change(controller)
-
-
-def require_kick(actuator: Actuator, what: str) -> None:
-    if not isinstance(actuator, Kick):
-        raise ChaosError(f"{what} displaces the state, so it needs a cx.Kick, not {actuator!r}.")

@@ -9,23 +9,28 @@ from scipy.spatial import KDTree
 
 from ..core.checks import ChaosError, as_key, as_recordings, require_type
 from ..core.precision import in_float64
-from ..core.types import ArrayLike, Numbers
+from ..core.records import record
+from ..core.types import ArrayLike, Box, Control, Controls, Numbers, State, States
+from ..goals.goal import Goal
 from ..regression.forest import Forest
-from ..regression.gp import GP
+from ..regression.gp import EXACT_UP_TO, GP, KernelSum
 from ..regression.mlp import Perceptron
 from ..regression.regressor import Model, Regressor, scale_of
 from ..regression.table import Lookup, Table
-from ..rollout.controller import Controller, NoControl, as_controller, controls, live
+from ..rollout.controller import Controller, Tunable, as_controller, controls, within
+from ..rollout.feedback import NoControl
+from ..rollout.live import live
 from ..systems.actuators import Actuator, Kick, stopped_at
-from ..systems.orbit import Orbit
-from .hold import inside_hold
 
+# States at which the error is measured, which gives it to a few percent.
 _PROBES = 2000
+# So many states at each end of each component show where the teacher's outermost kicks land.
 _EDGE = 2000
 
 
+@record("learned", "goal actuator model landings error")
 class Learned(Controller):
-    """`u = model(s)`.
+    """`u = model(s)`. The model sees each angle within half a turn of the goal, far from any cut.
 
     Attributes:
         landings: For kicks, the box in which the teacher's land. A regressor overshoots, and the
@@ -34,10 +39,10 @@ class Learned(Controller):
             midway between neighbouring training states.
     """
 
-    goal: Orbit
+    goal: Goal
     actuator: Actuator
     model: Model
-    landings: tuple[Numbers, Numbers] | None
+    landings: Box | None
     error: Numbers
 
     @property
@@ -45,11 +50,17 @@ class Learned(Controller):
         return not isinstance(self.model, Lookup)
 
     @live
-    def step(self, memory: None, observation: Array) -> tuple[None, Array]:
-        u = self.model(observation)
-        if self.landings is not None:
-            u = stopped_at(self.landings, self.actuator.select(observation), u)  # type: ignore[attr-defined]
+    def step(self, memory: None, observation: State) -> tuple[None, Control]:
+        state = self.goal.beside(observation)
+        u = self.model(state)
+        if self.landings is not None and isinstance(self.actuator, Kick):
+            u = stopped_at(self.landings, self.actuator.select(state), u)
         return None, self.actuator.clip(u)
+
+    def tunable(self) -> Tunable:
+        if not isinstance(self.model, KernelSum | Perceptron):
+            return {}
+        return within("model", self.model.tunable(self.actuator.bound))
 
     def __repr__(self) -> str:
         return f"Learned({self.model!r}, {self.actuator!r}, error={self.error:.2g})"
@@ -65,14 +76,19 @@ def learn(
 ) -> Controller:
     """Regress a memoryless controller's u on the state. Its hold, if it has one, is kept exact.
 
-    The result's `error` is its RMS difference from the teacher, away from the training states.
-
     Args:
         teacher: Any memoryless controller, such as `cx.Nearest(targets)`.
         states: Where the controller must be good: `(n, d)`, or a list of recordings.
         regressor: `cx.GP()`, `cx.Forest()`, `cx.Table()` or `cx.MLP()`. The default is a table up
             to two dimensions, and above that a GP up to 2,000 states and a forest for more.
         key: Seeds the fit.
+
+    Returns:
+        A memoryless controller. Its `error` is its RMS difference from the teacher, away from the
+        training states.
+
+    Raises:
+        ChaosError: If the teacher has memory, or the states are all alike.
 
     Example:
         >>> teacher = cx.Nearest(cx.targets_from_symbols(cx.systems.Logistic(), 0.75))
@@ -86,17 +102,18 @@ def learn(
         raise ChaosError("`states` must hold at least two different states to learn from.")
     regressor = _default(*states.shape) if regressor is None else regressor
     require_type("regressor", regressor, Regressor, "a regressor, such as cx.GP()")
-    return inside_hold(teacher, lambda inner: _fitted(inner, states, regressor, as_key(key)))
+    states = teacher.goal.beside(states)
+    return teacher.inside_hold(lambda inner: _fitted(inner, states, regressor, as_key(key)))
 
 
 def _default(count: int, dimension: int) -> Regressor:
     if dimension <= 2:
         return Table()
-    return GP() if count <= 2000 else Forest()
+    return GP() if count <= EXACT_UP_TO else Forest()
 
 
-def _fitted(teacher: Controller, states: np.ndarray, regressor: Regressor, key: Array) -> Learned:
-    def labels(controller: Controller, states: np.ndarray) -> np.ndarray:
+def _fitted(teacher: Controller, states: States, regressor: Regressor, key: Array) -> Learned:
+    def labels(controller: Controller, states: States) -> Controls:
         u = controls(controller, states).reshape(len(states), -1)
         if not np.isfinite(u).all():
             who = "teacher" if controller is teacher else f"fit of {regressor}"
@@ -112,7 +129,11 @@ def _fitted(teacher: Controller, states: np.ndarray, regressor: Regressor, key: 
             np.inf if actuator.bound is None else actuator.bound, model.unit.shape
         )
         model = dataclasses.replace(model, unit=np.where(np.isfinite(limits), limits, 1.0))
-    elif isinstance(actuator, Kick) and max(actuator.components or [0]) < seen:
+    elif (
+        isinstance(actuator, Kick)
+        and actuator.matrix is None
+        and max(actuator.components or [0]) < seen
+    ):
         # The box is set by the outermost states, and by where the teacher sends them.
         edges = states[
             np.union1d(np.argsort(states, axis=0)[:_EDGE], np.argsort(-states, axis=0)[:_EDGE])
@@ -126,7 +147,7 @@ def _fitted(teacher: Controller, states: np.ndarray, regressor: Regressor, key: 
     return student(np.asarray(np.sqrt(np.mean(differences**2))))
 
 
-def _midpoints(states: np.ndarray) -> np.ndarray:
+def _midpoints(states: States) -> np.ndarray:
     states = np.unique(states, axis=0)
     chosen = np.random.default_rng(0).permutation(len(states))[:_PROBES]
     scaled = states / scale_of(states)

@@ -2,24 +2,33 @@
 
 import dataclasses
 import functools
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import scipy.linalg
 from jax import Array
+from jaxtyping import Float
 
-from ..analysis.orbits import fixed_point, periodic_orbit
+from ..analysis.orbits import exact
 from ..core import batch
 from ..core.checks import ChaosError, as_count
+from ..core.types import Box, Levels
+from ..goals.orbit import GoalLike, Orbit, as_orbit
 from ..systems.actuators import Actuator, as_actuator
-from ..systems.orbit import Orbit, as_orbit, require_orbit
-from ..systems.sizes import coupled_sizes, rough_sizes
-from ..systems.system import System, advance_batch, as_system
+from ..systems.system import System, as_system
 from .laws import Linear
 
+# The Riccati equation's time grows as the cube of this, which is the period times the dimension.
 MOST_STATES = 1000
+
+
+class Regulator(NamedTuple):
+    """At each point of the goal: the gains, and a quadratic form that they make decrease."""
+
+    gains: Float[np.ndarray, "p m d"]
+    costs: Float[np.ndarray, "p d d"]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -34,10 +43,17 @@ class Linearised:
     system: System
     goal: Orbit
     actuator: Actuator
-    a: np.ndarray
-    b: np.ndarray
-    scale: np.ndarray
-    strength: np.ndarray
+    a: Float[np.ndarray, "p d d"]
+    b: Float[np.ndarray, "p d m"]
+    scale: Levels
+    strength: Float[np.ndarray, " m"]
+
+    @property
+    def edges(self) -> Box:
+        """The bounds of v."""
+        low, high = self.actuator.bounds.edges(len(self.strength))
+        units = np.where(self.strength > 0, self.strength, 1)
+        return low / units, high / units
 
     def phases(self, first: int, count: int) -> np.ndarray:
         return np.arange(first, first + count) % len(self.a)
@@ -45,7 +61,9 @@ class Linearised:
     def monodromy(self, first: int = 0) -> np.ndarray:
         return functools.reduce(lambda m, a: a @ m, self.a[self.phases(first, len(self.a))])
 
-    def regulator(self, state_cost: Any, control_cost: Any = None) -> tuple[np.ndarray, np.ndarray]:
+    def regulator(
+        self, state_cost: np.ndarray, control_cost: np.ndarray | None = None
+    ) -> Regulator:
         """The gains and the cost-to-go of the periodic LQR. The control's cost is 1 by default."""
         period, _, controls = self.b.shape
         r = np.eye(controls) if control_cost is None else control_cost
@@ -59,14 +77,17 @@ class Linearised:
             raise self.unstabilisable() from None
         costs = _blocks(stacked, period)
         ahead = self.b.mT @ np.roll(costs, -1, axis=0)
-        return self._stable(np.linalg.solve(r + ahead @ self.b, ahead @ self.a)), costs
+        return Regulator(self._stable(np.linalg.solve(r + ahead @ self.b, ahead @ self.a)), costs)
 
-    def deadbeat(self) -> tuple[np.ndarray, np.ndarray]:
-        """Gains that reach the stable manifold in the fewest steps, and their Lyapunov function."""
+    def deadbeat(self) -> Regulator:
+        """Gains that reach the stable manifold in the fewest steps, and their Lyapunov function.
+
+        With one control, this places the unstable poles at zero and leaves the others as they are.
+        """
         gains = self._stable(np.array([self._deadbeat(first) for first in range(len(self.a))]))
         closed = _cyclic(self.a - self.b @ gains)
         costs = scipy.linalg.solve_discrete_lyapunov(closed.T, np.eye(len(closed)))
-        return gains, _blocks(costs, len(self.a))
+        return Regulator(gains, _blocks(costs, len(self.a)))
 
     def _deadbeat(self, first: int) -> np.ndarray:
         _, size, controls = self.b.shape
@@ -94,54 +115,50 @@ class Linearised:
             raise self.unstabilisable()
         return gains
 
-    def law(self, gains: np.ndarray, shapes: np.ndarray, saturates: bool = True) -> Linear:
+    def law(self, regulator: Regulator, saturates: bool = True) -> Linear:
         """The law with these gains and ellipsoids, in the user's units."""
-        gains = gains * self.strength[:, None] / self.scale
-        return Linear(gains, shapes / np.outer(self.scale, self.scale), saturates)
+        gains = regulator.gains * self.strength[:, None] / self.scale
+        return Linear(gains, regulator.costs / np.outer(self.scale, self.scale), saturates)
 
-    def unstabilisable(self) -> ChaosError:
-        largest = np.abs(np.linalg.eigvals(self.monodromy())).max()
+    def unstabilisable(self, cause: str | None = None) -> ChaosError:
+        values = np.linalg.eigvals(self.monodromy())
+        largest = np.real_if_close(values[np.argmax(np.abs(values))]).item()
+        cause = cause or (
+            "it has next to no effect on one of the unstable directions. Act on more or other "
+            "components or sites, or turn another knob."
+        )
         return ChaosError(
             f"{self.actuator!r} cannot stabilise this orbit, whose largest multiplier is "
-            f"{largest:.4g}: it has next to no effect on one of the unstable directions. Act on "
-            "more or other components or sites, or turn another knob."
+            f"{largest:.4g}: {cause}"
         )
 
 
-def linearise(system: System, goal: Any, actuator: Actuator | None) -> Linearised:
+def linearise(system: System, goal: GoalLike, actuator: Actuator | None) -> Linearised:
     """The linear model at the exact orbit that `goal` stands for."""
     system = as_system(system)
-    goal = as_orbit(goal, system.dimension)
-    system, actuator = system.stamped(goal.dimension), as_actuator(actuator, goal.dimension)
+    goal = as_orbit(goal, system.dimension, system)
+    system = system.stamped(goal.dimension)
+    actuator = as_actuator(actuator, goal.dimension, system)
     as_count("period × dimension, for linear feedback", np.size(goal.points), most=MOST_STATES)
     goal = exact(system, goal)
     a, b = map(np.asarray, batch.run(_jacobians, system.precise(), actuator, goal.points))
     if not (np.isfinite(a).all() and np.isfinite(b).all()):
         raise ChaosError("The system has no finite derivative at the goal.")
 
-    size, whole = np.abs(goal.points).max(axis=0), coupled_sizes(goal.points, system.start, a)
+    size, whole = (
+        system.space.magnitudes(goal.points),
+        system.space.sizes(goal.points, system.start, a),
+    )
     size = np.where(size > 1e-9 * whole, size, whole)
     effect = np.abs(b / size[:, None]).max(axis=(0, 1))
     limits = actuator.limits(goal.dimension)
+    # An unbounded control is measured by how much of it moves the state by a tenth of its size.
     strength = np.where(np.isfinite(limits), limits, 0.1 / np.where(effect > 0, effect, 1))
     scale = _reach(a, b * strength)
     # A component that the actuator cannot move gets the share of its size that the others have.
     scale = np.where(scale > 0, scale, size * ((scale / size).max() or 1.0))
     a, b = a * scale / scale[:, None], b * strength / scale[:, None]
     return Linearised(system, goal, actuator, a, b, scale, strength)
-
-
-def exact(system: System, goal: Orbit) -> Orbit:
-    """The goal, refined if its points were rounded."""
-    points, system = np.asarray(goal.points), system.stamped(goal.dimension)
-    system.require_time_invariance(points[0])
-    if goal.multipliers is not None:
-        sample = advance_batch(system, points)
-        allowed = 1e-6 * sample.size if system.continuous else 1e-12 * np.abs(points).max(axis=0)
-        if np.all(np.abs(sample.state - np.roll(points, -1, axis=0)) <= allowed):
-            return goal
-    require_orbit(system, goal, 0.05 * rough_sizes(points, system.start))
-    return fixed_point(system, points[0]) if goal.period == 1 else periodic_orbit(system, points)
 
 
 def _jacobians(system: System, actuator: Actuator, points: Array) -> tuple[Array, Array]:
@@ -157,6 +174,7 @@ def _reach(a: np.ndarray, b: np.ndarray) -> np.ndarray:
     values = np.linalg.eigvals(_cyclic(a))
     rates = np.abs(np.log(values ** len(a) + 1e-30 + 0j)) / len(a)
     growth = max(np.abs(values).max(), 1)
+    # Long enough to reach every component, and for the fastest mode to change by e³.
     steps = max(min(b.shape[1], 12), int(min(3 / max(rates.max(), 1e-9), 1000)))
     total = np.zeros(b.shape[:2])
     for _ in range(steps):

@@ -1,38 +1,46 @@
 """The paper's rule: kick to the nearest target."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, PyTree
 
 from ..core import lanes
 from ..core.checks import as_count, require_type
-from ..core.types import Numbers
-from ..rollout.controller import Controller, Wrapper, as_controller, live
-from ..systems.actuators import Actuator, Kick, as_actuator
+from ..core.records import record
+from ..core.types import Control, Numbers, State
+from ..goals.orbit import Orbit
+from ..rollout.controller import Controller, Tunable, Wrapper, as_controller
+from ..rollout.live import live
+from ..systems.actuators import Actuator, Kick, as_actuator, as_kick
 from ..systems.delays import refuse_kicks
-from ..systems.orbit import Orbit
+from ..systems.space import Space
 from ..targets.target_set import TargetSet
-from .hold import Hold, inside_hold, require_kick
+from .hold import Hold
 
 
+@record("nearest", "goal actuator points")
 class ToNearest(Controller):
     """`u = P(S0, s) - s`. In one dimension the points are sorted."""
 
     goal: Orbit
     actuator: Kick
-    points: Numbers
+    points: Float[Numbers, "n d"]
 
     @property
     def costly(self) -> bool:
         return True
 
     @live
-    def step(self, memory: None, observation: Array) -> tuple[None, Array]:
-        search = _bisected if self.points.shape[1] == 1 else _scanned
-        target = lanes.take(self.points, search(self.points, lax.stop_gradient(observation)))
-        return None, self.actuator.clip(self.actuator.select(target - observation))
+    def step(self, memory: None, observation: State) -> tuple[None, Control]:
+        space, state = self.goal.space, lax.stop_gradient(observation)
+        on_line = self.points.shape[1] == 1 and not space.angles
+        index = _bisected(self.points, state) if on_line else _scanned(self.points, state, space)
+        kick = space.difference(lanes.take(self.points, index), observation)
+        return None, self.actuator.clip(self.actuator.select(kick))
+
+    def tunable(self) -> Tunable:
+        return {}
 
     def __repr__(self) -> str:
         return f"Nearest({len(np.unique(self.points, axis=0)):,} targets, {self.actuator!r})"
@@ -48,11 +56,16 @@ def Nearest(
         actuator: A `Kick`, by default unbounded. A bound only clips the kick, which then misses
             its target.
         hold: Whether to kick straight to the goal from within `targets.radius`.
+
+    Returns:
+        A memoryless controller, which searches all the targets at each step.
+
+    Raises:
+        ChaosError: If the actuator is no kick, or the targets are delay coordinates.
     """
     require_type("targets", targets, TargetSet, "a TargetSet, as from cx.targets_from_series")
     refuse_kicks(targets.delayed)
-    kick: Any = as_actuator(actuator, targets.goal.dimension)
-    require_kick(kick, "The nearest-target rule")
+    kick = as_kick(as_actuator(actuator, targets.goal.dimension), "The nearest-target rule")
     points = targets.points if targets.goal.dimension > 1 else np.sort(targets.points, axis=0)
     # Repeats of the last point round the count up, so that sets of like sizes share a compilation.
     points = np.pad(
@@ -62,9 +75,11 @@ def Nearest(
     return Hold(rule, max(targets.radius, np.finfo(np.float32).tiny)) if hold else rule
 
 
-def _scanned(points: Array, state: Array) -> Array:
+def _scanned(points: Array, state: State, space: Space) -> Array:
     def compare(index: Array, best: tuple[Array, Array]) -> tuple[Array, Array]:
-        distance = jnp.sum((lanes.take(points, index) - state) ** 2).astype(state.dtype)
+        distance = jnp.sum(space.difference(lanes.take(points, index), state) ** 2).astype(
+            state.dtype
+        )
         closer = distance < best[1]
         return jnp.where(closer, index, best[0]), jnp.where(closer, distance, best[1])
 
@@ -82,6 +97,7 @@ def _bisected(points: Array, state: Array) -> Array:
     return lanes.repeat(halve, jnp.int32(0), levels)
 
 
+@record("coasting", "inner steps")
 class Coasting(Wrapper):
     """Lets `inner` act once in every `steps`. Its memory is the count, then that of `inner`."""
 
@@ -90,14 +106,17 @@ class Coasting(Wrapper):
     def __init__(self, inner: Controller, steps: int) -> None:
         self.inner, self.steps = inner, np.int32(as_count("steps", steps))
 
-    def init(self, observation: Array) -> tuple[Array, Any]:
+    def init(self, observation: State) -> tuple[Array, PyTree]:
         return jnp.int32(0), self.inner.init(observation)
 
     @live
-    def step(self, memory: tuple[Array, Any], observation: Array) -> tuple[Any, Array]:
+    def step(self, memory: tuple[Array, PyTree], observation: State) -> tuple[PyTree, Control]:
         count, (remembered, u) = memory[0], self.inner.step(memory[1], observation)
         following = jnp.where(count + 1 < self.steps, count + 1, 0)
         return (following, remembered), jnp.where(count == 0, u, 0)
+
+    def applied(self, memory: tuple[Array, PyTree], u: Control) -> tuple[Array, PyTree]:
+        return memory[0], self.inner.applied(memory[1], u)
 
     def __repr__(self) -> str:
         return f"Coast({self.inner!r}, steps={self.steps})"
@@ -107,5 +126,12 @@ def Coast(controller: Controller, steps: int) -> Controller:
     """Kick once, then run free until `steps` steps have passed. The hold still acts at every step.
 
     This is what the paper's set as printed needs, with its `steps_to_go` as `steps`.
+
+    Args:
+        controller: Any controller.
+        steps: The steps from one kick to the next.
+
+    Returns:
+        A controller whose memory counts the steps.
     """
-    return inside_hold(as_controller(controller), lambda inner: Coasting(inner, steps))
+    return as_controller(controller).inside_hold(lambda inner: Coasting(inner, steps))

@@ -1,51 +1,72 @@
 """Find the region in which linear feedback really holds the nonlinear system, under its bound."""
 
+import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from ..core import batch, lanes
+from ..core.types import Flag, State
+from ..goals.orbit import Orbit
 from ..systems.actuators import Actuator
-from ..systems.orbit import Orbit
 from ..systems.system import System
 from .laws import Linear
-from .linearise import Linearised
+from .linearise import Linearised, Regulator
 
-# Radii to try, in units of the radius at which u first meets its bound.
+# Radii to try, eight to an octave, in units of the radius at which u first meets its bound.
 _RADII = 2.0 ** np.arange(-20, 12, 1 / 8).reshape(-1, 8)
+# Random directions to try at each radius, each also reversed.
 _DIRECTIONS = 128
+# The share of the tested radius that is used, since a worse direction may lie between those tried.
 _MARGIN = 0.95
 # Costs of the state for an LQR, against a cost of 1 for the control.
 _STATE_COSTS = (10.0, 1.0, 0.1, 0.01)
+# An actuator that is weaker than this in one direction counts as one-sided. It must wait for the
+# state to swing round to its strong side, and gets this many steps to bring it closer.
+_ONE_SIDED, _SWING = 0.25, 64
 
 
 def widest(model: Linearised) -> Linear:
     """Of several LQRs, that with the largest region, or a brisker one with nearly as large."""
     identity = np.eye(model.goal.dimension)
-    tried = (_tested(model, *model.regulator(cost * identity)) for cost in _STATE_COSTS)
+    tried = (_tested(model, model.regulator(cost * identity)) for cost in _STATE_COSTS)
     laws = [law for law in tried if law is not None]
     if not laws:
-        raise model.unstabilisable()
+        raise _no_region(model)
     volumes = np.array([np.mean(-np.linalg.slogdet(law.shapes)[1] / 2) for law in laws])
+    # These are logarithms, so nearly as large is within about a fifth.
     return laws[np.argmax(volumes > volumes.max() - 0.2)]
 
 
-def verified(
-    model: Linearised, gains: np.ndarray, costs: np.ndarray, saturates: bool = True
-) -> Linear:
-    """The law with these gains, in the largest ellipsoid of `costs` that passes a test.
+def verified(model: Linearised, regulator: Regulator, saturates: bool = True) -> Linear:
+    """The law with these gains, in the largest ellipsoid of the cost-to-go that passes a test.
 
     From states all over that ellipsoid and all smaller ones, one true step under the clipped
-    control must lead into a smaller one. So the state stays in the region, and converges.
+    control must lead into a smaller one. So the state stays in the region, and converges. Under a
+    one-sided bound it may take several steps, and may leave the region on the way.
     """
-    law = _tested(model, gains, costs, saturates)
+    law = _tested(model, regulator, saturates)
     if law is None:
-        raise model.unstabilisable()
+        raise _no_region(model)
     return law
 
 
-def _tested(
-    model: Linearised, gains: np.ndarray, costs: np.ndarray, saturates: bool = True
-) -> Linear | None:
+def _is_one_sided(model: Linearised) -> bool:
+    low, high = model.edges
+    return bool(np.any(np.minimum(-low, high) < _ONE_SIDED * np.maximum(-low, high)))
+
+
+def _no_region(model: Linearised) -> Exception:
+    if not _is_one_sided(model):
+        return model.unstabilisable()
+    return model.unstabilisable(
+        "it pushes only one way, and the state can leave on the other side without swinging back. "
+        "Give it some range in both directions, or choose an orbit whose unstable multipliers are "
+        "negative or complex."
+    )
+
+
+def _tested(model: Linearised, regulator: Regulator, saturates: bool = True) -> Linear | None:
+    (gains, costs), steps = regulator, _SWING if _is_one_sided(model) else 1
     inverses = np.linalg.inv(costs)
     spreads = inverses @ gains.mT
     peak = np.einsum("pmd,pdm->pm", gains, spreads).max()
@@ -55,23 +76,18 @@ def _tested(
     directions = np.concatenate([np.linalg.cholesky(inverses) @ random, spreads + 1e-12], axis=2)
     directions = np.concatenate([directions, -directions], axis=2)
     directions /= np.sqrt(np.sum(directions * (costs @ directions), axis=1, keepdims=True))
+    low, high = (0.999 * edge[:, None] for edge in model.edges)
+    space, size = model.system.space, model.goal.dimension
 
     def passes(radii: np.ndarray) -> np.ndarray:
         offsets = radii[:, None, None, None] * directions
-        if not saturates and np.isfinite(model.actuator.limits(len(model.scale))).any():
-            excess = gains @ offsets - np.clip(gains @ offsets, -0.999, 0.999)
+        if not saturates and steps == 1:  # Move each state to where its u is within the bound.
+            excess = gains @ offsets + np.clip(-gains @ offsets, low, high)
             offsets = offsets - spreads @ np.linalg.pinv(gains @ spreads) @ excess
-        states = model.goal.points[:, None] + offsets.mT * model.scale
-        if model.system.domain is not None:
-            states = np.clip(states, *model.system.domain)
-        shared = (
-            model.system.precise(),
-            model.goal,
-            model.actuator,
-            model.law(gains, costs / (2 * radii[-1]) ** 2, saturates),
-        )
-        items = (states.reshape(-1, len(model.scale)),)
-        good = batch.over_batch(_shrinks, shared, items, batch.COSTLY, len(model.scale))
+        states = space.confined(model.goal.points[:, None] + offsets.mT * model.scale)
+        law = model.law(Regulator(gains, costs / (2 * radii[-1]) ** 2), saturates)
+        shared = model.system.precise(), model.goal, model.actuator, law, steps
+        good = batch.over_batch(_shrinks, shared, (states.reshape(-1, size),), batch.COSTLY, size)
         return good.reshape(len(radii), -1).all(axis=1)
 
     # The smallest radii can fail on the integrator's error alone.
@@ -86,17 +102,28 @@ def _tested(
             break
     if not radius:
         return None
-    law = model.law(gains, costs / (_MARGIN * radius) ** 2, saturates)
+    law = model.law(Regulator(gains, costs / (_MARGIN * radius) ** 2), saturates)
     # A region that is lost in the rounding of the goal's components is none.
-    sizes = np.abs(model.goal.points).max(axis=0)
+    sizes = space.magnitudes(np.asarray(model.goal.points))
     return law if np.any((law.widths > 1e-10 * sizes)[(sizes > 0) | ~sizes.any()]) else None
 
 
-def _shrinks(system: System, goal: Orbit, actuator: Actuator, law: Linear, state: Array) -> Array:
-    def test(state: Array) -> Array:
-        level, u = law.level(state, goal)
-        following = actuator.apply(system, state, actuator.clip(u))[0].state
-        shrinks = (law.level(following, goal)[0] < level) | (level == 0)
-        return shrinks & law(following, goal, actuator)[0]
+def _shrinks(
+    system: System, goal: Orbit, actuator: Actuator, law: Linear, steps: int, start: State
+) -> Flag:
+    """Whether the law leads from `start` into a smaller ellipsoid, within so many steps."""
+    first = lanes.call(lambda state: law.level(state, goal)[0], start)
 
-    return lanes.call(test, state)
+    def step(carry: tuple[State, Flag, Array]) -> tuple[State, Flag, Array]:
+        state, closer, count = carry
+        u = law.level(state, goal)[1]
+        u = jnp.where(law.saturates or steps == 1 or actuator.bounds.allows(u), actuator.clip(u), 0)
+        following = actuator.apply(system, state, u)[0].state
+        shrunk = (law.level(following, goal)[0] < first) | (first == 0)
+        closer |= shrunk & (law(following, goal, actuator)[0] | (steps > 1))
+        return jnp.where(closer, goal.points[0], following), closer, count + 1
+
+    init = start, jnp.bool_(False), jnp.int32(0)
+    if steps == 1:
+        return lanes.call(step, init)[1]
+    return lanes.while_any(lambda carry: ~carry[1] & (carry[2] < steps), step, init)[1]

@@ -1,25 +1,30 @@
 """Targeting by shooting, after Shinbrot, Ott, Grebogi and Yorke (1990)."""
 
-from typing import Any
-
 import equinox as eqx
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import Float
 
 from ..core import lanes
 from ..core.checks import as_count
 from ..core.precision import in_float64
-from ..core.types import Numbers
-from ..rollout.controller import Controller, live
-from ..systems.actuators import Actuator, spanning
-from ..systems.orbit import Goal, Orbit
+from ..core.records import record
+from ..core.types import Control, Index, Numbers, Scalar, State
+from ..goals.orbit import GoalLike, Orbit
+from ..rollout.controller import Controller, Tunable
+from ..rollout.live import live
+from ..systems.actuators import Actuator
 from ..systems.system import DIVERGED, System
 from .hold import Hold
 from .laws import Linear
-from .linearise import linearise
+from .linearise import Linearised, linearise
 from .region import widest
 
+# Over a longer horizon, chaos parts neighbouring tries by more than the hold is wide.
+TRIES, HORIZON = 200, 15
 
+
+@record("shots", "goal actuator system law tries horizon")
 class Shots(Controller):
     """Tries each of `tries` on the model, and picks the first to coast into the law's region."""
 
@@ -27,7 +32,7 @@ class Shots(Controller):
     actuator: Actuator
     system: System
     law: Linear
-    tries: Numbers
+    tries: Float[Numbers, "k m"]
     horizon: int = eqx.field(static=True)
 
     @property
@@ -35,12 +40,12 @@ class Shots(Controller):
         return True
 
     @live
-    def step(self, memory: None, observation: Array) -> tuple[None, Array]:
+    def step(self, memory: None, observation: State) -> tuple[None, Control]:
         start = lax.stop_gradient(observation)
         limit = DIVERGED * lanes.larger(lanes.norm(start), 1.0)
         never = jnp.full((), self.horizon + 1, start.dtype)
 
-        def rate(state: Array, step: Any, score: Array) -> Array:
+        def rate(state: State, step: Index, score: Scalar) -> Scalar:
             """A hit scores its step, and the deeper one breaks a tie. A near miss scores last."""
             level = self.law.level(state, self.goal)[0]
             own = jnp.where(level <= 1, step + level / 2, never - 0.5 / level)
@@ -59,13 +64,21 @@ class Shots(Controller):
         _, chosen = lanes.repeat(shoot, (never, jnp.int32(0)), len(self.tries))
         return None, lanes.take(self.tries, chosen)
 
+    def tunable(self) -> Tunable:
+        return {}
+
     def __repr__(self) -> str:
         return f"Shooting({len(self.tries)} tries of {self.horizon} steps, {self.actuator!r})"
 
 
 @in_float64
 def Shooting(
-    system: System, goal: Goal, actuator: Actuator, *, tries: int = 200, horizon: int = 15
+    system: System,
+    goal: GoalLike,
+    actuator: Actuator,
+    *,
+    tries: int = TRIES,
+    horizon: int = HORIZON,
 ) -> Hold:
     """Try many controls on the model, coast after each, and take the earliest to reach the hold.
 
@@ -76,9 +89,24 @@ def Shooting(
         system, goal, actuator: The model, the orbit to hold, and the means, which needs a bound.
         tries: How many controls to try, spread over the bound.
         horizon: How many steps to follow each.
+
+    Returns:
+        A memoryless controller, which ends in a linear hold.
+
+    Raises:
+        ChaosError: If the goal is no orbit, or the actuator cannot stabilise it or has no bound.
     """
-    tries, horizon = as_count("tries", tries, 3, 10**6), as_count("horizon", horizon, 1, 10**6)
-    model = linearise(system, goal, actuator)
-    controls = spanning(model.actuator, model.goal.dimension, tries, "Shooting")
-    law = widest(model)
-    return Hold(Shots(model.goal, model.actuator, model.system, law, controls, horizon), law=law)
+    sizes = as_sizes(tries, horizon)
+    return shooting(linearise(system, goal, actuator), *sizes)[0]
+
+
+def as_sizes(tries: int, horizon: int) -> tuple[int, int]:
+    return as_count("tries", tries, 3, 10**6), as_count("horizon", horizon, 1, 10**6)
+
+
+def shooting(model: Linearised, tries: int, horizon: int) -> tuple[Hold, Linear]:
+    """The controller, and the law of its hold."""
+    goal, actuator = model.goal, model.actuator
+    actuator.require_bound(goal.dimension, "Shooting")
+    law, controls = widest(model), actuator.spanning(goal.dimension, tries)
+    return Hold(Shots(goal, actuator, model.system, law, controls, horizon), law=law), law

@@ -7,7 +7,11 @@ from jax import Array
 
 @jax.custom_batching.custom_vmap
 def any_lane(flag: Array) -> Array:
-    """Whether the flag is up in any lane. A branch on it stays a branch under `vmap`."""
+    """Whether the flag is true for any trajectory (lane) of the batch.
+
+    Under `vmap`, a branch on a per-lane flag computes both sides. This result is the same for all
+    lanes, so a branch on it computes only one.
+    """
     return flag
 
 

@@ -33,7 +33,7 @@ def replacing(path: Path) -> Iterator[IO[bytes]]:
 
 
 def create(path: Path, contents: bytes) -> bool:
-    """Write a new file. If there is one already, or another process is quicker, return `False`."""
+    """Write a new file and return `True`, or return `False` if the file exists by then."""
     with _draft(path, path) as draft:
         with draft.open("xb") as file:
             file.write(contents)
@@ -53,6 +53,7 @@ def create(path: Path, contents: bytes) -> bool:
 
 @contextlib.contextmanager
 def _draft(target: Path, shown: Path) -> Iterator[Path]:
+    """A temporary path beside `target`, removed afterwards. Errors name the path `shown`."""
     draft = target.parent / f".{uuid.uuid4().hex}.part"
     try:
         yield draft
@@ -64,6 +65,7 @@ def _draft(target: Path, shown: Path) -> Iterator[Path]:
 
 
 def _inherit(old: Path, new: Path) -> None:
+    """Give the new file the owner and the permissions of the old one, which must be writable."""
     if not os.access(old, os.W_OK):
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES))
     status = old.stat()

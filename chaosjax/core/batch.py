@@ -7,27 +7,32 @@ batch size compiles nothing, and that no result depends on the number of threads
 
 import functools
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.extend.core import get_opaque_trace_state
+from jaxtyping import PyTree
 
 from . import devices
 from .calls import Calls
 from .compiled import jitted, result_shapes
 from .stages import Pace, Staged
 from .stamps import partition
+from .types import Index, Numbers
 
-# Lanes in a CPU chunk: for a handful of items, for costly items, and for cheap ones.
+# The width of a chunk on a CPU, in lanes (trajectories): for a handful of items, for costly items,
+# and for cheap ones. A wider chunk spreads the overhead of each operation over more lanes, but
+# wastes more work on padding when the batch is small.
 FEW, COSTLY, CHEAP = 16, 256, 1024
 
-# Numbers in the items of a chunk, so that wide states get fewer lanes.
+# The most numbers in the items of one chunk, so that wide states get fewer lanes. In float64 this
+# is 256 kB on a CPU, to fit a core's cache, and 32 MB on a GPU, which needs many lanes to be busy.
 _CPU_NUMBERS = 2**15
 _GPU_NUMBERS = 2**22
-# The most chunks in one call.
+# The most chunks in one call. A call from Python takes about as long as one cheap chunk, so this
+# makes its overhead a few percent.
 _CALL_CHUNKS = 32
 
 with jax.core.eval_context():
@@ -39,13 +44,13 @@ def is_eager() -> bool:
     return get_opaque_trace_state() == _UNTRANSFORMED
 
 
-def run(function: Callable, *shared: Any) -> Any:
+def run(function: Callable[..., PyTree], *shared: PyTree) -> PyTree:
     """`function(*shared)`, compiled. Arrays in `shared` are traced, and all else is static."""
     arrays, static = partition(shared)
     return jitted(function, static, False, is_eager())(arrays, ())
 
 
-def bind(function: Callable, *shared: Any) -> Callable:
+def bind(function: Callable[..., PyTree], *shared: PyTree) -> Callable[..., PyTree]:
     """`function(*shared, *arguments)` for eager calls, with `shared` put on the device once."""
     arrays, static = partition(shared)
     compiled, arrays = jitted(function, static, False, True), jax.device_put(arrays)
@@ -53,8 +58,13 @@ def bind(function: Callable, *shared: Any) -> Callable:
 
 
 def over_batch(
-    function: Callable, shared: tuple, items: tuple, lanes: int, size: int, fixed: bool = False
-) -> Any:
+    function: Callable[..., PyTree],
+    shared: tuple,
+    items: tuple,
+    lanes: int,
+    size: int,
+    fixed: bool = False,
+) -> PyTree:
     """`function(*shared, *item)` for every item: NumPy arrays if eager, else tracers.
 
     `items` are pytrees of arrays with the batch first. `lanes` is the preferred width of a chunk,
@@ -72,7 +82,7 @@ def over_batch(
     return calls.gather(lambda block: calls.compiled((shared, calls.filled), block), shapes)
 
 
-def run_staged(loop: Staged, total: Any, *shared: Any) -> Any:
+def run_staged(loop: Staged, total: Index, *shared: PyTree) -> PyTree:
     """As `run`, for a loop of `total` steps that Ctrl-C can stop."""
     if not is_eager():
         return run(loop.whole, total, *shared)
@@ -85,8 +95,8 @@ def run_staged(loop: Staged, total: Any, *shared: Any) -> Any:
 
 
 def over_batch_staged(
-    loop: Staged, total: Any, shared: tuple, items: tuple, lanes: int, size: int
-) -> Any:
+    loop: Staged, total: Index, shared: tuple, items: tuple, lanes: int, size: int
+) -> PyTree:
     """As `over_batch`, for a loop of `total` steps that Ctrl-C can stop."""
     if not is_eager():
         return over_batch(loop.whole, (total, *shared), items, lanes, size)
@@ -99,8 +109,8 @@ def over_batch_staged(
     constant = calls.placed(arrays[2:])
     blank = calls.placed(_blank(_like(carried, calls.rows)), split=True)
 
-    def finished(block: tuple) -> Any:
-        def stage(first: Any, last: Any, carry: Any) -> tuple:
+    def finished(block: tuple) -> PyTree:
+        def stage(first: np.int32, last: np.int32, carry: PyTree) -> tuple:
             return calls.compiled(([first, last, *constant], calls.filled), (*block, carry))
 
         return pace.run(stage, blank)
@@ -109,19 +119,23 @@ def over_batch_staged(
 
 
 @functools.cache
-def _begun(loop: Staged) -> Callable:
+def _begun(loop: Staged) -> Callable[..., PyTree]:
+    """The loop's `begin`, with the arguments of a stage. It is cached so that it compiles once."""
     return lambda first, last, *arguments: loop.begin(*arguments)
 
 
-def _blank(shapes: Any) -> Any:
-    def zeros(like: Any) -> Any:
+def _blank(shapes: PyTree) -> PyTree:
+    """Zeros of these shapes on the device, as a placeholder for the carry of the first stage."""
+
+    def zeros(like: jax.ShapeDtypeStruct) -> Numbers:
         is_key = jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key)
         return (jnp if is_key else np).zeros(like.shape, like.dtype)
 
     return jax.device_put(jax.tree.map(zeros, shapes))
 
 
-def _like(tree: Any, count: int) -> Any:
+def _like(tree: PyTree, count: int) -> PyTree:
+    """The shapes of a batch of `count` items like those in `tree`."""
     return jax.tree.map(lambda x: jax.ShapeDtypeStruct((count, *x.shape[1:]), x.dtype), tree)
 
 
@@ -135,13 +149,13 @@ def _chunks(items: tuple, lanes: int, size: int, fixed: bool = False) -> tuple[i
     return _width(_count(items), FEW if narrow else lanes, size), 1 if narrow else _CALL_CHUNKS
 
 
-def _in_trace(batched: Callable, items: tuple, width: int) -> Any:
-    """One chunk after another, inside the user's trace, where no pool can run."""
+def _in_trace(batched: Callable[[tuple], PyTree], items: tuple, width: int) -> PyTree:
+    """Run one chunk after another inside the user's trace, where no thread pool can run."""
     count = _count(items)
     if count <= 2 * width or not devices.on_cpu():
         return batched(items)
 
-    def chunks(item: Any) -> jax.Array:
+    def chunks(item: Numbers) -> jax.Array:
         padded = jnp.pad(item, [(0, -count % width)] + [(0, 0)] * (item.ndim - 1), "edge")
         return padded.reshape(-1, width, *item.shape[1:])
 
@@ -150,8 +164,10 @@ def _in_trace(batched: Callable, items: tuple, width: int) -> Any:
 
 
 def _width(count: int, lanes: int, size: int) -> int:
+    """The lanes in a chunk, for `count` items of `size` numbers each."""
     if devices.on_cpu():
         width, room = lanes, _CPU_NUMBERS
     else:
+        # A power of two of at least 1,024, so that few batch sizes need a compilation of their own.
         width, room = 1 << max(count - 1, 1023).bit_length(), _GPU_NUMBERS
     return min(width, 1 << max((room // size).bit_length() - 1, 0))

@@ -2,33 +2,55 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Protocol
 
 import jax
 import jax.numpy as jnp
-from jax import lax
+from jax import Array, lax
+from jax.tree_util import PyTreeDef
+from jaxtyping import PyTree
 
 from . import devices
 from .stamps import Static
+from .types import Index, Numbers
 
 _CPU_OPTIONS = (
+    # Use the widest SIMD registers (AVX-512) where the processor has them.
     ("xla_cpu_prefer_vector_width", 512),
     # In jax 0.10 this pass removes the barriers of `lanes.stored` before they take effect.
     ("xla_disable_hlo_passes", "cse_barrier_expander"),
 )
 
 
-def jitted(function: Callable, static: Static, batched: bool, outermost: bool) -> Any:
-    """`(arrays, items) -> function(*shared, *items)`, for the two parts of `partition(shared)`."""
+class Jitted(Protocol):
+    """What `jax.jit` returns."""
+
+    def __call__(self, *arguments: PyTree) -> PyTree: ...
+    def __hash__(self) -> int: ...
+    def eval_shape(self, *arguments: PyTree) -> PyTree: ...
+    def lower(self, *arguments: PyTree) -> jax.stages.Lowered: ...
+
+
+def jitted(
+    function: Callable[..., PyTree], static: Static, batched: bool, outermost: bool
+) -> Jitted:
+    """Compile `(arrays, items) -> function(*shared, *items)`.
+
+    `arrays` and `static` are the two parts of `partition(shared)`. With `batched`, the function is
+    mapped over the items. `outermost` says that no other `jit` encloses this one.
+    """
     compiled, kept = _jitted(function, static, batched, outermost)
     # A new shape traces again, and the function of an earlier call may have changed since.
     kept.leaves, kept.structure = static.leaves, static.structure
     return compiled
 
 
+# The caches here are bounded so that a long sweep does not keep every program that it compiled.
 @functools.lru_cache(maxsize=256)
-def _jitted(function: Callable, static: Static, batched: bool, outermost: bool) -> tuple:
-    def flat(arrays: list[Any], items: tuple) -> Any:
+def _jitted(
+    function: Callable[..., PyTree], static: Static, batched: bool, outermost: bool
+) -> tuple[Jitted, Static]:
+    def flat(arrays: list[Numbers], items: tuple) -> PyTree:
         one = functools.partial(function, *static.combined(arrays))
         return jax.vmap(one)(*items) if batched else one(*items)
 
@@ -36,22 +58,22 @@ def _jitted(function: Callable, static: Static, batched: bool, outermost: bool) 
 
 
 @functools.lru_cache(maxsize=256)
-def looped(chunk: Any, width: int, spread: bool) -> Any:
+def looped(chunk: Jitted, width: int, spread: bool) -> Jitted:
     """`((arrays, filled), items) -> results` for the first `filled` chunks of the items.
 
     A call from Python takes as long as a cheap chunk, so one call does several.
     """
 
-    def loop(shared: tuple, items: tuple) -> Any:
+    def loop(shared: tuple, items: tuple) -> PyTree:
         (arrays, filled), count = shared, len(jax.tree.leaves(items)[0])
         if count == width:
             return chunk(arrays, items)
 
-        def part(number: Any) -> tuple:
+        def part(number: Index) -> tuple:
             return jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, number * width, width), items)
 
-        def add(number: Any, results: Any) -> Any:
-            def put(result: Any, new: Any) -> Any:
+        def add(number: Index, results: PyTree) -> PyTree:
+            def put(result: Array, new: Array) -> Array:
                 return lax.dynamic_update_slice_in_dim(result, new, number * width, 0)
 
             return jax.tree.map(put, results, chunk(arrays, part(number)))
@@ -63,7 +85,7 @@ def looped(chunk: Any, width: int, spread: bool) -> Any:
     return jax.jit(devices.sharded(loop) if spread else loop, compiler_options=_options(width))
 
 
-def result_shapes(chunk: Any, arrays: list, items: tuple) -> Any:
+def result_shapes(chunk: Jitted, arrays: list[Numbers], items: tuple) -> PyTree:
     """The shapes of what a chunk returns, which also depend on the 64-bit mode."""
     leaves, structure = jax.tree.flatten(items)
     x64 = jax.config.read("jax_enable_x64")
@@ -71,12 +93,14 @@ def result_shapes(chunk: Any, arrays: list, items: tuple) -> Any:
 
 
 @functools.lru_cache(maxsize=256)
-def _result_shapes(chunk: Any, arrays: tuple, structure: Any, items: tuple, x64: bool) -> Any:
+def _result_shapes(
+    chunk: Jitted, arrays: tuple, structure: PyTreeDef, items: tuple, x64: bool
+) -> PyTree:
     return chunk.eval_shape(list(arrays), structure.unflatten(items))
 
 
-def _options(width: int) -> dict | None:
-    """Only an outermost `jit` takes these."""
+def _options(width: int) -> dict[str, int | str] | None:
+    """XLA's options for chunks of this width. Only an outermost `jit` accepts options."""
     if not devices.on_cpu():
         return None
     if jax.__version_info__ < (0, 11) and width <= 16:
@@ -87,7 +111,7 @@ def _options(width: int) -> dict | None:
 
 @functools.cache
 def _accepted(options: tuple) -> tuple:
-    """Those that this XLA knows. They only add speed, and an unknown one would be an error."""
+    """The options that this XLA knows. They only add speed, and an unknown one is an error."""
     try:
         with jax.core.eval_context():
             jax.jit(lambda: None).lower().compile(dict(options))

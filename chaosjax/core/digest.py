@@ -3,18 +3,21 @@
 import hashlib
 import os
 import weakref
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend.core import JaxprEqn
+from jax import Array
+from jax.extend.core import JaxprEqn, Var
+from jaxtyping import PyTree
 
 from . import jaxprs
 from .checks import ChaosError
-from .jaxprs import Program
+from .jaxprs import Atom, Program
+from .types import Numbers
 from .watch import is_fixed
 
 _WITH_RULES = ("custom_jvp_call", "custom_vjp_call")
@@ -27,7 +30,7 @@ class Digest(NamedTuple):
     Attributes:
         text: A hash that is the same in any process.
         opaque: What no hash can look into, such as a Python callback or a tracer.
-        work: About how many equations took as long to trace and to read as this program.
+        work: The cost of tracing and hashing the program, in units of the cost of one equation.
     """
 
     text: str
@@ -36,7 +39,7 @@ class Digest(NamedTuple):
 
 
 class Same:
-    """Equal to another only if both hold the very same object."""
+    """A wrapper that compares and hashes the object it holds by identity."""
 
     def __init__(self, thing: object) -> None:
         self.thing = thing
@@ -49,11 +52,11 @@ class Same:
 
 
 def of_program(program: Program, derivatives: bool = False) -> Digest:
-    """With `derivatives`, the user's own rules for them count too."""
+    """The program's digest. With `derivatives`, it covers the user's custom derivative rules."""
     return _combined(_program_parts(program, derivatives))
 
 
-def of_arrays(tree: Any) -> str:
+def of_arrays(tree: PyTree) -> str:
     """A hash of the arrays in a pytree."""
     return _combined(_array(leaf) for leaf in jax.tree.leaves(tree) if eqx.is_array(leaf)).text
 
@@ -68,12 +71,12 @@ def _combined(parts: Iterator[str | Digest]) -> Digest:
 def _program_parts(program: Program, derivatives: bool) -> Iterator[str | Digest]:
     jaxpr, numbers = program.jaxpr, dict[object, int]()
 
-    def declared(variables: Any) -> str:
+    def declared(variables: Sequence[Var]) -> str:
         for var in variables:
             numbers[var] = len(numbers)
         return " ".join(str(jaxprs.typed(var)) for var in variables)
 
-    def used(var: Any) -> str:
+    def used(var: Atom) -> str:
         value = jaxprs.literal(var)
         return str(numbers[var]) if value is None else f"{value.dtype}:{value.tobytes().hex()}"
 
@@ -98,7 +101,7 @@ def _parameters(equation: JaxprEqn, derivatives: bool) -> Iterator[str | Digest]
     if body is None:
         yield from _value(equation.params, derivatives)
     elif name == "jit":
-        # JAX traces a jitted function once, so it is read once too.
+        # JAX traces a jitted function once, so its digest is computed once too.
         known = _OF_JITTED.setdefault(body.jaxpr, {})
         if derivatives not in known:
             known[derivatives] = of_program(body, derivatives)._replace(work=0)
@@ -111,25 +114,26 @@ def _parameters(equation: JaxprEqn, derivatives: bool) -> Iterator[str | Digest]
 
 
 def _rule(equation: JaxprEqn) -> Digest:
-    """A custom derivative is Python that runs later, so it is traced now."""
+    """The digest of a custom derivative rule. JAX keeps it as Python code, so it is traced here."""
 
-    def pulled_back(*operands: Any) -> Any:
+    def pulled_back(*operands: Array) -> tuple[list[Array | None]]:
         moving, fixed = eqx.partition(list(operands), eqx.is_inexact_array)
 
         def floats(moving: list) -> list:
             results = jaxprs.bind(equation, eqx.combine(moving, fixed))
             return [x for x in results if jnp.issubdtype(x.dtype, jnp.inexact)]
 
-        results, pull = jax.vjp(floats, moving)
-        return pull(results)
+        results, pullback = jax.vjp(floats, moving)
+        return pullback(results)
 
     try:
         return of_program(jaxprs.trace(pulled_back, *map(jaxprs.example, equation.invars))[0])
-    except Exception:  # A rule may well refuse some derivative, which nobody has asked for yet.
+    except Exception:  # The rule may refuse a derivative that the user never asks for.
         return Digest("rule", (Same(equation),))
 
 
-def _value(value: Any, derivatives: bool) -> Iterator[str | Digest]:
+def _value(value: object, derivatives: bool) -> Iterator[str | Digest]:
+    """The parts that one parameter of an equation adds to a digest."""
     if (program := jaxprs.as_program(value)) is not None:
         yield of_program(program, derivatives)
     elif isinstance(value, dict | tuple | list):
@@ -141,14 +145,14 @@ def _value(value: Any, derivatives: bool) -> Iterator[str | Digest]:
     elif hasattr(value, "expand") and hasattr(value, "params"):  # A composite primitive.
         yield from _value((type(value).__name__, value.params), derivatives)
     elif callable(value) and is_fixed(value):
-        yield f"{value.__module__}.{value.__qualname__}"
+        yield f"{value.__module__}.{value.__qualname__}"  # type: ignore[attr-defined]
     elif (callable(value) and not isinstance(value, type)) or " at 0x" in repr(value):
         yield Digest("opaque", (Same(value),))
     else:
         yield repr(value)
 
 
-def _array(array: Any) -> Digest:
+def _array(array: Numbers) -> Digest:
     if isinstance(array, jax.core.Tracer):
         return Digest("traced", (Same(array),))
     if jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):

@@ -1,14 +1,18 @@
-"""Traced programs. What JAX does not promise to keep about them is used here and nowhere else."""
+"""Traced programs (jaxprs). Every use of JAX's unstable interface to them is in this module."""
 
 import functools
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, TypeAlias, TypeGuard, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.extend.core import Jaxpr, JaxprEqn, Literal
+from jax.core import ShapedArray
+from jax.extend.core import Jaxpr, JaxprEqn, Literal, Var
+from jaxtyping import PyTree
+
+from .types import Numbers
 
 # Primitives that only call a program, and the parameter that holds it.
 _CALLS = {
@@ -17,33 +21,48 @@ _CALLS = {
     "custom_vmap_call": "call",
 }
 
-# Gives an equation's results from its operands.
-Rule = Callable[[JaxprEqn, list[Any]], Sequence[Any]]
+V = TypeVar("V")
+
+# An operand of an equation.
+Atom: TypeAlias = Var | Literal
+# Gives an equation's results from its operands, which are arrays or a pass's own values of type V.
+Rule: TypeAlias = Callable[[JaxprEqn, list[V | Numbers]], Sequence[V | Numbers]]
+
+
+class _Closed(Protocol):
+    """A jaxpr with its constants, before jax 0.12."""
+
+    @property
+    def jaxpr(self) -> Jaxpr: ...
 
 
 class Program(NamedTuple):
     """A jaxpr, and the values that it closes over."""
 
     jaxpr: Jaxpr
-    constants: list[Any]
+    constants: list[Numbers]
 
 
-def trace(function: Callable, *examples: Any) -> tuple[Program, Any]:
-    """What `function` computes now from arguments like these, and the shapes of its result."""
-    # JAX remembers traces by the function object, so it gets a new one.
+def trace(function: Callable[..., PyTree], *examples: PyTree) -> tuple[Program, PyTree]:
+    """Trace `function` afresh on arguments like these, for its program and its result's shapes."""
+    # JAX caches traces by the function object, so a new lambda forces a new trace.
     closed, shapes = jax.make_jaxpr(lambda *xs: function(*xs), return_shape=True)(*examples)
     return _opened(closed), shapes
 
 
-def _opened(closed: Any) -> Program:
+def _opened(closed: Jaxpr | _Closed) -> Program:
     """Before jax 0.12, a jaxpr with its constants was an object around the jaxpr."""
     jaxpr = closed if isinstance(closed, Jaxpr) else closed.jaxpr
     return Program(jaxpr, list(getattr(closed, "consts", ())))
 
 
-def as_program(parameter: Any) -> Program | None:
+def as_program(parameter: object) -> Program | None:
     """The program that a parameter of an equation is, if it is one."""
-    return _opened(parameter) if hasattr(parameter, "eqns") else None
+    return _opened(parameter) if _is_jaxpr(parameter) else None
+
+
+def _is_jaxpr(parameter: object) -> TypeGuard[Jaxpr | _Closed]:
+    return hasattr(parameter, "eqns")
 
 
 def nested(equation: JaxprEqn) -> Iterator[Program]:
@@ -63,40 +82,42 @@ def callee(equation: JaxprEqn) -> Program | None:
     if name == "call_hi_primitive":  # Such as `searchsorted`, since jax 0.12.
         composite = equation.params["_prim"]
 
-        def expanded(*operands: Array) -> Any:
+        def expanded(*operands: Array) -> PyTree:
             return composite.expand(*composite.in_tree.unflatten(operands))
 
         return trace(expanded, *map(example, equation.invars))[0]
     return _opened(equation.params[_CALLS[name]]) if name in _CALLS else None
 
 
-def typed(var: Any) -> Any:
+def typed(var: Atom) -> ShapedArray:
     """The shape and the dtype of a variable or a literal."""
-    return var.aval
+    return var.aval  # type: ignore[return-value]
 
 
-def example(var: Any) -> jax.ShapeDtypeStruct:
+def example(var: Atom) -> jax.ShapeDtypeStruct:
     return jax.ShapeDtypeStruct(typed(var).shape, typed(var).dtype)
 
 
-def literal(var: Any) -> np.ndarray | None:
+def literal(var: Atom) -> np.ndarray | None:
     """The value of an operand that is written into the program."""
     return np.asarray(var.val, typed(var).dtype) if isinstance(var, Literal) else None
 
 
-def bind(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+def bind(equation: JaxprEqn, operands: Sequence[Numbers]) -> list[Numbers]:
     """Apply the equation's primitive as JAX would."""
     primitive = equation.primitive
     result = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
     return result if primitive.multiple_results else [result]
 
 
-def evaluate(program: Program, arguments: Sequence[Any], rule: Rule) -> list[Any]:
+def evaluate(
+    program: Program, arguments: Sequence[V | Numbers], rule: Rule[V]
+) -> list[V | Numbers]:
     """The program's results, with `rule` applied to each equation in turn."""
     jaxpr, given = program.jaxpr, [*program.constants, *arguments]
     values = dict(zip([*jaxpr.constvars, *jaxpr.invars], given, strict=True))
 
-    def read(var: Any) -> Any:
+    def read(var: Atom) -> V | Numbers:
         return literal(var) if isinstance(var, Literal) else values[var]
 
     for equation in jaxpr.eqns:
@@ -106,10 +127,13 @@ def evaluate(program: Program, arguments: Sequence[Any], rule: Rule) -> list[Any
 
 
 def hoisted(function: Callable[..., Array], *examples: Array) -> Callable[..., Array]:
-    """The function as a pytree of what it closes over, which a custom derivative must be given."""
+    """The function as a pytree whose leaves are the arrays that it closes over.
+
+    A custom derivative sees only its arguments, so it needs the function in this form.
+    """
     (jaxpr, constants), _ = trace(function, *examples)
 
-    def replay(constants: list, *arguments: Any) -> Array:
+    def replay(constants: list[Numbers], *arguments: Numbers | float) -> Array:
         pairs = zip(arguments, jaxpr.invars, strict=False)
         given = (jnp.asarray(x, typed(var).dtype) for x, var in pairs)
         return jax.core.eval_jaxpr(jaxpr, constants, *given)[0]

@@ -7,42 +7,50 @@ as scalars (see `scalarize`).
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import PyTree
 
 from .any_lane import any_lane
 from .devices import on_cpu
-from .scalarize import CARRIED, on_scalars, pack, unpack
+from .scalarize import CARRIED, Unpacked, on_scalars, pack, unpack
+from .types import Index, Numbers
 
 T = TypeVar("T")
 
+# An example of a loop's index, for tracing the body.
 _INDEX = np.int32(0)
+# A scan of up to this many steps stores them all: checkpoints would save little memory, and would
+# compute every step twice.
 _UNCHECKPOINTED = 64
 
 
-def call(function: Callable[..., T], *arguments: Any) -> T:
+def call(function: Callable[..., T], *arguments: PyTree) -> T:
     """`function(*arguments)`, on scalars."""
     unpacked, shapes = on_scalars(function, *arguments)
     return pack(unpacked(*map(unpack, arguments)), shapes)
 
 
-def repeat(body: Callable[[Array, T], T], init: T, count: Any, first: Any = 0) -> T:
-    """Apply `body(index, carry)` from `first` up to `count`. Reverse mode needs them not traced."""
+def repeat(body: Callable[[Array, T], T], init: T, count: Index, first: Index = 0) -> T:
+    """Apply `body(index, carry)` for each index from `first` to `count - 1`.
+
+    Reverse-mode differentiation needs both bounds to be known, not traced.
+    """
     step, _ = on_scalars(body, _INDEX, init)
 
-    def looped(index: Array, carry: list[Any]) -> list[Any]:
+    def looped(index: Array, carry: list[Unpacked]) -> list[Unpacked]:
         return step([[index.astype(np.int32)]], carry)
 
     return pack(lax.fori_loop(first, count, looped, unpack(init)), init)
 
 
 def scan(
-    body: Callable[[Array, T], tuple[T, Any]], init: T, count: int, checkpoint: bool = False
-) -> tuple[T, Any]:
+    body: Callable[[Array, T], tuple[T, PyTree]], init: T, count: int, checkpoint: bool = False
+) -> tuple[T, PyTree]:
     """As `repeat`, for a body that also returns something to keep from every step.
 
     With `checkpoint`, reverse mode stores about √count steps, and computes the others again.
@@ -50,7 +58,7 @@ def scan(
     step, (_, kept) = on_scalars(body, _INDEX, init)
     carried = len(jax.tree.leaves(init))
 
-    def scanned(carry: list[Any], index: Array) -> tuple[list[Any], Any]:
+    def scanned(carry: list[Unpacked], index: Array) -> tuple[list[Unpacked], PyTree]:
         parts = step([[index]], carry)
         return parts[:carried], pack(parts[carried:], kept)
 
@@ -59,7 +67,7 @@ def scan(
         carry, history = lax.scan(scanned, unpack(init), indices)
         return pack(carry, init), history
 
-    def padded(carry: list[Any], index: Array) -> tuple[list[Any], Any]:
+    def padded(carry: list[Unpacked], index: Array) -> tuple[list[Unpacked], PyTree]:
         following, keep = scanned(carry, index)
         return jax.tree.map(lambda a, b: jnp.where(index < count, a, b), following, carry), keep
 
@@ -73,7 +81,10 @@ def scan(
 
 
 def while_any(test: Callable[[T], Array], body: Callable[[T], T], init: T) -> T:
-    """Apply `body` to every lane while any passes `test`. It must leave the others as they are."""
+    """Apply `body` to every lane for as long as any lane passes `test`.
+
+    `body` must leave unchanged the lanes that no longer pass.
+    """
     goes_on, _ = on_scalars(test, init)
     step, _ = on_scalars(body, init)
     return pack(lax.while_loop(lambda c: any_lane(goes_on(c)[0][0]), step, unpack(init)), init)
@@ -91,20 +102,21 @@ def stored(array: Array) -> Array:
     return lax.optimization_barrier(array) if on_cpu() else array
 
 
-def take(array: Array, index: Array) -> Array:
+def take(array: Array, index: Numbers | int) -> Array:
     """`array[index]`, for an index that is known to be in range."""
     return jnp.asarray(array).at[index].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-# XLA's own maximum spends instructions on NaN. These keep a NaN only where they say so.
+# XLA's own maximum and minimum spend extra instructions to propagate NaN. The functions below are
+# cheaper, and each says what it does with a NaN.
 
 
-def clip(value: Any, low: Any, high: Any) -> Array:
+def clip(value: Numbers | float, low: Numbers | float, high: Numbers | float) -> Array:
     """Clip, keeping a NaN in `value`."""
     return jnp.where(value < low, low, jnp.where(value > high, high, value))
 
 
-def larger(a: Any, b: Any) -> Array:
+def larger(a: Numbers | float, b: Numbers | float) -> Array:
     """The larger of two, or `b` if either is NaN."""
     return jnp.where(a > b, a, b)
 

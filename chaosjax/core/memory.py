@@ -16,6 +16,7 @@ _OWN_GROUPS, _GROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 def require_memory(what: str, size: float, remedy: str) -> None:
     """Refuse, before allocating, `size` bytes that exceed half of what the process may use."""
     total, whose = min(_limits())
+    # The other half is left for temporary copies and for all else that the process holds.
     if size > total / 2:
         raise ChaosError(
             f"{what} needs {size / 1e9:,.1f} GB, and the limit is half of {whose}, "
@@ -24,6 +25,7 @@ def require_memory(what: str, size: float, remedy: str) -> None:
 
 
 def _limits() -> Iterator[tuple[float, str]]:
+    """Each limit on this process's memory, in bytes, with its description for a message."""
     yield psutil.virtual_memory().total, "this machine's memory"
     for limit in _group_limits(_OWN_GROUPS, _GROUPS):
         yield limit, "this container's or job's memory"

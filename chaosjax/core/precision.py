@@ -3,11 +3,13 @@
 import functools
 import os
 from collections.abc import Callable
-from typing import Any, ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+from jax.typing import DTypeLike
+from jaxtyping import PyTree
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -27,11 +29,11 @@ def in_float64(function: Callable[P, T]) -> Callable[P, T]:
     return wrapped
 
 
-def cast(tree: T, dtype: Any = float) -> T:
+def cast(tree: T, dtype: DTypeLike = float) -> T:
     """Convert every array of real floats in a pytree. `float` is the current mode's widest."""
     dtype = jax.dtypes.canonicalize_dtype(dtype)
 
-    def convert(leaf: Any) -> Any:
+    def convert(leaf: PyTree) -> PyTree:
         is_real = eqx.is_array(leaf) and jnp.issubdtype(leaf.dtype, jnp.floating)
         return leaf.astype(dtype) if is_real and leaf.dtype != dtype else leaf
 

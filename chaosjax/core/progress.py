@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator
 
 @contextlib.contextmanager
 def progress_bar(total: int, title: str, shown: bool = True) -> Iterator[Callable[..., None]]:
-    """Gives `advance(note, count=1)`. A note is shown as it is, and never read as markup."""
+    """Show a bar, and yield the function `advance(note, count=1)` that moves it.
+
+    The note appears beside the bar as it is, and is never read as markup.
+    """
     from rich.console import Console
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 

@@ -1,7 +1,5 @@
 """`x % y` in SIMD instructions. XLA calls the C library for it, which takes 50 times as long."""
 
-from typing import Any
-
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -9,8 +7,9 @@ from jax import Array, lax
 from .any_lane import any_lane
 
 
-def remainder(x: Any, y: Any) -> Array:
+def remainder(x: Array, y: Array) -> Array:
     """`lax.rem`, exactly. The C library is called only for a quotient that needs it."""
+    # The fast method is exact only while the quotient fits in half of the mantissa's bits.
     large = jnp.abs(x) > 2.0 ** (np.finfo(x.dtype).nmant // 2) * jnp.abs(y)
     return lax.cond(any_lane(jnp.any(large)), lax.rem, _for_small_quotients, x, y)
 

@@ -1,16 +1,18 @@
 """Reverse mode for functions with a `while` loop, which JAX differentiates only forwards."""
 
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.flatten_util import ravel_pytree
+from jaxtyping import PyTree
 
 
-def by_jacobian(function: Callable, differentiated: Callable | None = None) -> Callable:
+def by_jacobian(
+    function: Callable[..., Array], differentiated: Callable[..., Array] | None = None
+) -> Callable[..., Array]:
     """The same function, with derivatives of every order and mode from its forward Jacobian.
 
     `differentiated` is an equivalent function to take that Jacobian of. The result must be one
@@ -19,10 +21,10 @@ def by_jacobian(function: Callable, differentiated: Callable | None = None) -> C
     wrapped = eqx.filter_custom_jvp(function)
 
     @wrapped.def_jvp
-    def _(primals: tuple, tangents: tuple) -> tuple[Any, Any]:
+    def _(primals: tuple, tangents: tuple) -> tuple[Array, Array]:
         moves = jax.tree.map(lambda t: t is not None, tangents, is_leaf=lambda t: t is None)
 
-        def linearised(*primals: Any) -> Array:
+        def linearised(*primals: PyTree) -> Array:
             moving, fixed = eqx.partition(primals, moves)
             point, unflatten = ravel_pytree(moving)
 

@@ -4,8 +4,8 @@ Each value gets a magnitude: the size of the terms that it was made of, had none
 Its rounding error is about the machine's epsilon times that. A magnitude has its value's units.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +13,14 @@ from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from . import jaxprs
+from .types import Numbers
 
 _PRODUCTS = ("conv_general_dilated", "dot_general", "mul")
 
 
 class _Bounded(NamedTuple):
-    value: Any
-    magnitude: Any
+    value: Numbers
+    magnitude: Numbers
 
 
 def magnitude(
@@ -38,19 +39,20 @@ def magnitude(
     return jnp.where(size < jnp.inf, size, 0)
 
 
-def _value(x: Any) -> Any:
+def _value(x: Numbers | _Bounded) -> Numbers:
     return x.value if isinstance(x, _Bounded) else x
 
 
-def _magnitude(x: Any) -> Any:
+def _magnitude(x: Numbers | _Bounded) -> Numbers:
     return x.magnitude if isinstance(x, _Bounded) else jnp.abs(x)
 
 
-def _is_float(x: Any) -> bool:
+def _is_float(x: Numbers) -> bool:
     return jnp.issubdtype(x.dtype, jnp.inexact)
 
 
-def _apply(equation: JaxprEqn, operands: list[Any]) -> list[Any]:
+def _apply(equation: JaxprEqn, operands: list[Numbers | _Bounded]) -> Sequence[Numbers | _Bounded]:
+    """Evaluate one equation, and propagate the magnitudes of its operands to its results."""
     if (body := jaxprs.callee(equation)) is not None:
         return jaxprs.evaluate(body, operands, _apply)
     if not equation.outvars:
@@ -60,6 +62,7 @@ def _apply(equation: JaxprEqn, operands: list[Any]) -> list[Any]:
     floats = [i for i, value in enumerate(values) if _is_float(value)]
     if name in ("add", "sub") and floats:
         return [_Bounded(results[0], _magnitude(operands[0]) + _magnitude(operands[1]))]
+    # Every output of a Fourier transform is a sum over all its inputs.
     if name == "fft":
         axes = tuple(range(-len(equation.params["fft_lengths"]), 0))
         total = jnp.sum(_magnitude(operands[0]), axes)
@@ -72,10 +75,10 @@ def _apply(equation: JaxprEqn, operands: list[Any]) -> list[Any]:
         return results
     point = [jnp.abs(x).astype(x.dtype) for x in values] if name in _PRODUCTS else values
 
-    def carried(moved: list[int]) -> list[Any]:
-        """How the errors of these operands show in the results."""
+    def propagated(moved: list[int]) -> list[Numbers]:
+        """The first-order effect on the results of errors in the operands at these positions."""
 
-        def applied(*given: Any) -> list[Any]:
+        def applied(*given: Numbers) -> list[Numbers]:
             changed = dict(zip(moved, given, strict=True))
             return jaxprs.bind(equation, [changed.get(i, x) for i, x in enumerate(point)])
 
@@ -85,8 +88,9 @@ def _apply(equation: JaxprEqn, operands: list[Any]) -> list[Any]:
         return jax.jvp(applied, [jnp.asarray(point[i]) for i in moved], sizes)[1]
 
     try:
-        # The effects of two operands could cancel. More than two are only being put together.
-        parts = [carried([i]) for i in floats] if len(floats) == 2 else [carried(floats)]
+        # The effects of two operands could cancel, so each is propagated separately. A primitive
+        # with more operands only joins or selects among them, so one pass will do.
+        parts = [propagated([i]) for i in floats] if len(floats) == 2 else [propagated(floats)]
     except NotImplementedError:  # The primitive has no derivative.
         return results
     # A function of one operand adds an error of its own, also where its slope is zero.

@@ -11,20 +11,25 @@ gets whole arrays again: the result is the same, only slower.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import TypeAlias, TypeGuard
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
+from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn
+from jaxtyping import PyTree
 
 from . import jaxprs
 from .devices import on_cpu
 from .jaxprs import Program, typed
 from .remainder import remainder
+from .types import Numbers
 
-# The largest array that is carried as scalars, and the largest that is split on the way.
+# The most elements in an array that a loop carries as scalars, and in an intermediate array that is
+# split. Each scalar adds its own equations to the program, so larger arrays would be slow to
+# compile. 16 covers the Jacobian of a system with four components.
 CARRIED = 16
 EXPANDED = 128
 
@@ -77,22 +82,28 @@ _PARAMETERS = {
 }
 # Half-precision floats are left out, since XLA adds them up in a wider type.
 _PLAIN = frozenset(map(np.dtype, "? i1 i2 i4 i8 u1 u2 u4 u8 f4 f8 c8 c16".split()))
+# The types of a product's `precision` that name no special algorithm.
 _PRECISIONS = type(None), tuple
 
+# One leaf of a pytree: a list of its scalars if it is small, and else the whole array.
+Unpacked: TypeAlias = list[Numbers] | Numbers
 
-def unpack(tree: Any) -> list[Any]:
+
+def unpack(tree: PyTree) -> list[Unpacked]:
     """The leaves of a pytree, each small one as a list of its scalars."""
     return [_unpack(leaf, jax.typeof(leaf)) for leaf in jax.tree.leaves(tree)]
 
 
-def pack(parts: Sequence[Any], like: Any) -> Any:
+def pack(parts: Sequence[Unpacked], like: PyTree) -> PyTree:
     """The inverse of `unpack`."""
     leaves, structure = jax.tree.flatten(like)
     pairs = zip(parts, leaves, strict=True)
     return jax.tree.unflatten(structure, (_whole(_regroup(p, np.shape(x))) for p, x in pairs))
 
 
-def on_scalars(function: Callable, *examples: Any) -> tuple[Callable, Any]:
+def on_scalars(
+    function: Callable[..., PyTree], *examples: PyTree
+) -> tuple[Callable[..., list[Unpacked]], PyTree]:
     """`function` from unpacked arguments to its unpacked result, and that result's shapes."""
     (jaxpr, closed_over), shapes = jaxprs.trace(function, *examples)
     if not jaxprs.can_evaluate():
@@ -100,7 +111,7 @@ def on_scalars(function: Callable, *examples: Any) -> tuple[Callable, Any]:
     # Taken apart here, so that it happens outside any loop that calls the function.
     program = Program(jaxpr, list(map(_constant, closed_over, map(typed, jaxpr.constvars))))
 
-    def unpacked(*arguments: list[Any]) -> list[Any]:
+    def unpacked(*arguments: list[Unpacked]) -> list[Unpacked]:
         parts = zip((p for argument in arguments for p in argument), jaxpr.invars, strict=True)
         values = [_regroup(part, typed(var).shape) for part, var in parts]
         results = jaxprs.evaluate(program, values, _apply)
@@ -109,34 +120,35 @@ def on_scalars(function: Callable, *examples: Any) -> tuple[Callable, Any]:
     return unpacked, shapes
 
 
-def _constant(value: Any, aval: Any) -> Any:
+def _constant(value: Numbers, aval: ShapedArray) -> Numbers:
     if not _is_known(value):
         return _split(value, aval) if _is_small(aval, CARRIED) else value
     # The user may later write into a NumPy array, while its trace is still in use.
     return value if isinstance(value, jax.Array) else np.array(value, aval.dtype)
 
 
-def _is_small(aval: Any, limit: int) -> bool:
+def _is_small(aval: ShapedArray, limit: int) -> bool:
     return getattr(aval, "dtype", None) in _PLAIN and 0 < math.prod(aval.shape) <= limit
 
 
-def _is_split(value: Any) -> bool:
+def _is_split(value: Numbers) -> TypeGuard[np.ndarray]:
     return isinstance(value, np.ndarray) and value.dtype == object
 
 
-def _is_known(value: Any) -> bool:
+def _is_known(value: Numbers) -> bool:
+    """Whether the value is a concrete array, known while tracing."""
     return not (_is_split(value) or isinstance(value, jax.core.Tracer))
 
 
-def _unpack(value: Any, aval: Any) -> Any:
+def _unpack(value: Numbers, aval: ShapedArray) -> Unpacked:
     return list(_split(value, aval).flat) if _is_small(aval, CARRIED) else _whole(value)
 
 
-def _regroup(part: Any, shape: tuple[int, ...]) -> Any:
+def _regroup(part: Unpacked, shape: tuple[int, ...]) -> Numbers:
     return np.fromiter(part, object, len(part)).reshape(shape) if isinstance(part, list) else part
 
 
-def _split(value: Any, aval: Any) -> np.ndarray:
+def _split(value: Numbers, aval: ShapedArray) -> np.ndarray:
     if _is_split(value):
         return value
     if _is_known(value):
@@ -144,13 +156,14 @@ def _split(value: Any, aval: Any) -> np.ndarray:
     return _regroup(list(jnp.unstack(value.ravel())) if aval.shape else [value], aval.shape)
 
 
-def _whole(value: Any) -> Any:
+def _whole(value: Numbers) -> Numbers:
     if not _is_split(value):
         return value
     return jnp.stack(list(value.flat)).reshape(value.shape) if value.ndim else value[()]
 
 
-def _apply(equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+def _apply(equation: JaxprEqn, operands: list[Numbers]) -> Sequence[Numbers]:
+    """Evaluate one equation on scalars if it is small and has a rule, and else on whole arrays."""
     if equation.primitive.name == "jit" and (body := jaxprs.callee(equation)):
         return jaxprs.evaluate(body, operands, _apply)
     inputs, outputs = list(map(typed, equation.invars)), list(map(typed, equation.outvars))
@@ -173,7 +186,8 @@ def _is_understood(equation: JaxprEqn) -> bool:
     return known is not None and known.issuperset(given)
 
 
-def _bind(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
+def _bind(equation: JaxprEqn, operands: Sequence[Numbers]) -> list[Numbers]:
+    """Apply the primitive as JAX would, but for a faster remainder and a safe cast of bits."""
     if equation.primitive.name == "rem" and operands[0].dtype in ("f4", "f8") and on_cpu():
         return [remainder(*operands)]
     if equation.primitive.name == "bitcast_convert_type" and operands[0].ndim:
@@ -183,25 +197,25 @@ def _bind(equation: JaxprEqn, operands: Sequence[Any]) -> list[Any]:
     return jaxprs.bind(equation, operands)
 
 
-def _bind_now(equation: JaxprEqn, operands: Sequence[Any]) -> list[np.ndarray]:
+def _bind_now(equation: JaxprEqn, operands: Sequence[Numbers]) -> list[np.ndarray]:
+    """Evaluate the equation on known operands at once, outside the current trace."""
     with jax.core.eval_context():
         return [np.asarray(result) for result in jaxprs.bind(equation, operands)]
 
 
 def _expand(
-    equation: JaxprEqn, operands: list[Any], split: Callable[[int], np.ndarray]
+    equation: JaxprEqn, operands: list[Numbers], split: Callable[[int], np.ndarray]
 ) -> Sequence[np.ndarray] | None:
     """The split results of one equation, or `None` if it has no rule."""
     name, params = equation.primitive.name, equation.params
     shape, dtype = typed(equation.outvars[0]).shape, typed(equation.outvars[0]).dtype
     positions = range(len(operands))
-    rows: Any
     if name in _ELEMENTWISE:
         # A barrier can have several results, and a cast of bits can change the shape.
         if len(equation.outvars) > 1 or (name.startswith("bitcast") and split(0).shape != shape):
             return None
-        rows = zip(*(np.broadcast_to(split(i), shape).flat for i in positions), strict=True)
-        return [_regroup([_bind(equation, row)[0] for row in rows], shape)]
+        elements = zip(*(np.broadcast_to(split(i), shape).flat for i in positions), strict=True)
+        return [_regroup([_bind(equation, row)[0] for row in elements], shape)]
     if name in _REDUCTIONS:
         axes = params["axes"]
         rows = np.moveaxis(split(0), axes, range(-len(axes), 0)).reshape(math.prod(shape), -1)
@@ -217,7 +231,7 @@ def _expand(
             return [np.broadcast_to(aligned, shape)]
         case "slice":
             strides = params["strides"] or [1] * len(shape)
-            index: Any = map(slice, params["start_indices"], params["limit_indices"], strides)
+            index = map(slice, params["start_indices"], params["limit_indices"], strides)
             return [split(0)[(*index, ...)]]
         case "concatenate":
             return [np.concatenate([split(i) for i in positions], params["dimension"])]
@@ -234,13 +248,13 @@ def _expand(
 
 
 def _move(
-    equation: JaxprEqn, operands: list[Any], split: Callable[[int], np.ndarray]
+    equation: JaxprEqn, operands: list[Numbers], split: Callable[[int], np.ndarray]
 ) -> list[np.ndarray] | None:
     """Run the primitive on the serial numbers of the scalars, to see where each one goes."""
     data = range(len(operands))[_MOVES[equation.primitive.name]]
     if not all(i in data or _is_known(value) for i, value in enumerate(operands)):
         return None
-    scalars: list[Any] = []
+    scalars: list[Numbers] = []
     serials = list(operands)
     for i in data:
         part = split(i)
@@ -261,14 +275,16 @@ def _is_plain_product(equation: JaxprEqn) -> bool:
     return len(kinds) == 1 and "b" not in kinds and not batched and type(precision) in _PRECISIONS
 
 
-def _dot(left: np.ndarray, right: np.ndarray, axes: Any, dtype: np.dtype) -> np.ndarray:
+def _dot(
+    left: np.ndarray, right: np.ndarray, axes: tuple[Sequence[int], Sequence[int]], dtype: np.dtype
+) -> np.ndarray:
     inner = math.prod(left.shape[axis] for axis in axes[0])
     rows, columns = (
         np.moveaxis(side, along, range(-len(along), 0)).reshape(-1, inner)
         for side, along in zip((left, right), axes, strict=True)
     )
 
-    def product(a: Any, b: Any) -> Any:
+    def product(a: Numbers, b: Numbers) -> Numbers:
         wide = jnp.result_type(a.dtype, b.dtype, dtype)
         return lax.mul(a.astype(wide), b.astype(wide))
 
@@ -280,6 +296,7 @@ def _dot(left: np.ndarray, right: np.ndarray, axes: Any, dtype: np.dtype) -> np.
 def _scatter_add(
     equation: JaxprEqn, base: np.ndarray, indices: np.ndarray, updates: np.ndarray
 ) -> np.ndarray:
+    """Add scalar updates at known indices. A one-hot trial shows where each update goes."""
     dtype, totals = typed(equation.outvars[0]).dtype, list(base.flat)
     for update, probe in zip(updates.flat, np.eye(updates.size, dtype=dtype), strict=True):
         operands = [np.zeros(base.shape, dtype), indices, probe.reshape(updates.shape)]

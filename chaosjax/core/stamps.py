@@ -1,4 +1,4 @@
-"""Know a user's code by what it computes, so that compiled code is reused only when it is right.
+"""Identify a user's code by what it computes, so that compiled code is reused only when right.
 
 A function's identity says nothing of the globals and attributes that it reads. So each public call
 traces the user's functions once, and stamps them with the digest of that trace. Compiled code is
@@ -7,16 +7,18 @@ found by the stamp: a changed global compiles anew, and an equal lambda does not
 
 import functools
 import operator
-from collections.abc import Callable, Hashable, Iterator
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import TypeVar
 
 import equinox as eqx
 import jax
 from jax.tree_util import PyTreeDef
+from jaxtyping import PyTree
 
 from . import digest, jaxprs
 from .checks import is_traced
 from .digest import Digest, Same
+from .types import Numbers
 from .watch import Watch, is_fixed, is_library
 
 T = TypeVar("T")
@@ -26,27 +28,33 @@ _QUICK_TO_TRACE = 60
 
 
 class Stamped(eqx.Module):
-    """A function with the digest of its trace, which also answers for the fields beside it."""
+    """A function with the digest of its trace, which is called its stamp.
 
-    function: Any
+    The stamp also covers the other fields of the pytree node that holds this one.
+    """
+
+    function: Callable[..., PyTree]
     stamp: Hashable = eqx.field(static=True)
 
-    def __call__(self, *arguments: Any) -> Any:
+    def __call__(self, *arguments: PyTree) -> PyTree:
         return self.function(*arguments)
 
 
-def unstamped(function: Any) -> Any:
+def unstamped(function: Callable[..., T]) -> Callable[..., T]:
     return function.function if isinstance(function, Stamped) else function
 
 
-def stamped(function: Callable, *examples: Any) -> Callable:
+def stamped(function: Callable[..., PyTree], *examples: PyTree) -> Callable[..., PyTree]:
     """The function, with its stamp for arguments like these if it needs one."""
     found = stamp(operator.call, unstamped(function), *examples)
     return function if found is None else Stamped(unstamped(function), found)
 
 
-def stamp(function: Callable, *arguments: Any) -> Hashable:
-    """What `function(*arguments)` computes, for any values of the arrays. Ours needs no stamp."""
+def stamp(function: Callable[..., PyTree], *arguments: PyTree) -> Hashable:
+    """A key for what `function(*arguments)` computes, whatever the values of the arrays.
+
+    It is `None` if the arguments hold none of the user's code, since the library's cannot change.
+    """
     if not users_code(arguments):
         return None
     arrays, static = partition(arguments, watched=False)
@@ -64,14 +72,15 @@ def stamp(function: Callable, *arguments: Any) -> Hashable:
 
 @functools.lru_cache(maxsize=256)
 def _last_trace(*key: Hashable) -> list:
+    """A cache slot: empty, or the `Watch` and the stamp from the last trace with this key."""
     return []
 
 
-def _examples(arrays: list[Any]) -> tuple:
+def _examples(arrays: list[Numbers]) -> tuple[jax.ShapeDtypeStruct, ...]:
     return tuple(jax.ShapeDtypeStruct(x.shape, jax.typeof(x).dtype) for x in arrays)
 
 
-def analysed(analysis: Callable[..., T], *arguments: Any) -> T:
+def analysed(analysis: Callable[..., T], *arguments: PyTree) -> T:
     """`analysis(*arguments)`, with tracers for their arrays, worked out once for all values."""
     arrays, static = partition(arguments)
     return _analysed(analysis, static, _examples(arrays), jax.config.read("jax_enable_x64"))
@@ -87,10 +96,10 @@ def _analysed(analysis: Callable[..., T], static: "Static", examples: tuple, x64
 class Static:
     """All of a pytree but its arrays. Two are equal if compiled code may be shared between them."""
 
-    def __init__(self, structure: PyTreeDef, leaves: list[Any], key: Hashable) -> None:
+    def __init__(self, structure: PyTreeDef, leaves: list[object], key: Hashable) -> None:
         self.structure, self.leaves, self.key = structure, leaves, (structure, key)
 
-    def combined(self, arrays: list[Any]) -> Any:
+    def combined(self, arrays: Sequence[Numbers]) -> PyTree:
         supply = iter(arrays)
         return self.structure.unflatten(next(supply) if x is None else x for x in self.leaves)
 
@@ -102,7 +111,7 @@ class Static:
 
 
 class _Watched(Watch):
-    """Stands in for a stamp: equal to another for the same objects, while these do not change."""
+    """A cache key for code with no stamp. Two are equal while neither's objects have changed."""
 
     def __hash__(self) -> int:
         return len(self.roots)
@@ -111,8 +120,12 @@ class _Watched(Watch):
         return isinstance(other, _Watched) and self.unchanged() and other.unchanged()
 
 
-def partition(tree: Any, watched: bool = True) -> tuple[list[Any], Static]:
-    """The arrays of a pytree, and all the rest. User's code with no stamp is `watched`."""
+def partition(tree: PyTree, watched: bool = True) -> tuple[list[Numbers], Static]:
+    """Split a pytree into its arrays and all the rest.
+
+    With `watched`, the rest also records the state of any user's code that has no stamp, so that it
+    compares unequal once that code changes.
+    """
     leaves, structure = jax.tree.flatten(tree)
     arrays = [leaf for leaf in leaves if eqx.is_array(leaf)]
     others = [None if eqx.is_array(leaf) else leaf for leaf in leaves]
@@ -132,17 +145,17 @@ def partition(tree: Any, watched: bool = True) -> tuple[list[Any], Static]:
     return arrays, Static(structure, others, tuple(key))
 
 
-def holds_tracers(tree: Any) -> bool:
+def holds_tracers(tree: PyTree) -> bool:
     """Whether there is a tracer among the arrays, or among what a stamped function closes over."""
     found = jax.tree.leaves(tree, lambda node: isinstance(node, Stamped))
-    stamps: list[Any] = [x.stamp for x in found if isinstance(x, Stamped)]
+    stamps: list = [x.stamp for x in found if isinstance(x, Stamped)]
     return is_traced((tree, [each.thing for _, opaque in stamps for each in opaque]))
 
 
-def users_code(tree: Any) -> list[object]:
+def users_code(tree: PyTree) -> list[object]:
     """The user's functions and objects in a pytree, with the instances of the user's classes."""
 
-    def is_users(node: Any) -> bool:
+    def is_users(node: object) -> bool:
         # JAX's `Partial` keeps its function out of the leaves.
         return not is_library(type(node)) or isinstance(node, functools.partial)
 
@@ -152,7 +165,7 @@ def users_code(tree: Any) -> list[object]:
 
 @functools.lru_cache(maxsize=1024)
 def _survey(structure: PyTreeDef) -> tuple[tuple[bool, ...], tuple[type, ...]]:
-    """Whether a stamp answers for each leaf, and the user's classes for which none does."""
+    """Whether a stamp covers each leaf, and the user's classes that no stamp covers."""
     classes: list[type] = []
 
     def kind(node: PyTreeDef) -> type | None:

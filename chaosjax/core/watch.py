@@ -11,7 +11,6 @@ import operator
 import sys
 import types
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 import jax
 import numpy as np
@@ -29,14 +28,15 @@ _OUTSIDE = frozenset(
 )
 # Special methods that a function does not call on what it reads.
 _UNCALLED = frozenset("__eq__ __hash__ __init__ __post_init__ __replace__ __repr__".split())
-# Beyond this many objects, looking at them all takes as long as tracing.
-_MOST = 20_000
+# Beyond this many objects, checking them all takes as long as tracing the code again.
+_MOST_OBJECTS = 20_000
+# CPython's flag Py_TPFLAGS_HEAPTYPE, which marks a class that was created at run time.
 _HEAP_TYPE = 1 << 9
 
 _IMMUTABLE = (type(None), bool, int, float, complex, str, bytes, range, np.generic, np.dtype)
 
 
-def is_library(thing: Any) -> bool:
+def is_library(thing: object) -> bool:
     """Whether a class or a function belongs to Python, to this package or to one that it uses."""
     package = str(getattr(thing, "__module__", None)).partition(".")[0]
     if package in ("builtins", "types"):  # Also the module of a class that was made at run time.
@@ -44,15 +44,15 @@ def is_library(thing: Any) -> bool:
     return package in _LIBRARIES or package in sys.stdlib_module_names
 
 
-def is_fixed(thing: Any) -> bool:
-    """Whether something that is no array always means the same."""
+def is_fixed(thing: object) -> bool:
+    """Whether a value that is not an array is immutable, and so can be a cache key as it is."""
     if isinstance(thing, types.FunctionType):
         return is_library(thing) and not thing.__closure__
     return isinstance(thing, (*_IMMUTABLE, jax.tree_util.PyTreeDef))
 
 
 class Watch:
-    """All that can be reached from some functions and objects, as it is now."""
+    """A snapshot of all the objects that some functions and objects (the roots) can reach."""
 
     def __init__(self, roots: Iterable[object]) -> None:
         self.roots, self._names, self._matches = list(roots), set[str](), False
@@ -65,6 +65,7 @@ class Watch:
         self._contents = [array.tobytes() for array in self._arrays]
 
     def unchanged(self) -> bool:
+        """Whether nothing has changed since the snapshot. It is false if that cannot be known."""
         objects = self._current()
         return (
             self._complete
@@ -82,14 +83,14 @@ class Watch:
         self._containers: list[object] = []
         self._arrays: list[np.ndarray] = []
         seen, waiting = dict[int, object](), list(self.roots)
-        while waiting and len(seen) + len(waiting) < _MOST:
+        while waiting and len(seen) + len(waiting) < _MOST_OBJECTS:
             thing = waiting.pop()
             if id(thing) not in seen:
                 seen[id(thing)] = thing
                 waiting += self._reached_from(thing)
         self._complete = not waiting and not self._names & _OUTSIDE
 
-    def _reached_from(self, thing: Any) -> list[object]:
+    def _reached_from(self, thing: object) -> list[object]:
         if isinstance(thing, (*_IMMUTABLE, jax.Array, types.BuiltinFunctionType)):
             return []
         if isinstance(thing, np.ndarray):

@@ -6,9 +6,10 @@ import json
 import logging
 import platform
 import re
+from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 import jax
 import numpy as np
@@ -24,15 +25,25 @@ FORMAT = 2
 # Format 1 has no grid in its manifest. When such a folder is resumed, the second file is added.
 _MANIFESTS = "sweep.json", "sweep-grid.json"
 
-Row = dict[str, Any]
+# A cell's summary by the names of its measures, or else its message under "error".
+Row: TypeAlias = dict[str, float | str]
+# The versions and the devices that computed a cell.
+Machine: TypeAlias = dict[str, str | int]
 
 
 class Cell(NamedTuple):
-    """A stored summary or error, with digests of what gave it. Format 1 has none, and no key."""
+    """The stored outcome of one cell of a sweep's grid.
+
+    Attributes:
+        row: The cell's summary, or its error.
+        identity: Digests of the inputs that gave it, or `None` in format 1.
+        machine: The versions and the devices that computed it.
+        key: The random key, as text, or `None` in format 1.
+    """
 
     row: Row
     identity: dict[str, str] | None
-    machine: dict[str, Any]
+    machine: Machine
     key: str | None
 
 
@@ -105,16 +116,20 @@ class Folder:
         if len(self.cells) != seen.sum():
             raise ChaosError(f"Every process must see the same folder {self.path}.")
 
-    def _fits(self, axes: Any) -> bool:
+    def _fits(self, axes: dict[str, list]) -> bool:
         return json.dumps(axes) == json.dumps(self._wanted) or (
             list(axes.items()) == list(self._wanted.items())
         )
 
     def different(self, how: str) -> ChaosError:
+        """The error for a folder that holds another sweep. `how` says what differs."""
         return ChaosError(f"{self.path} holds a different sweep, {how}: choose another folder.")
 
     def claim(self) -> None:
-        """Record the grid, unless it is there. Of two sweeps that do so at once, one is first."""
+        """Write the grid to the manifest, unless it is there already.
+
+        If two different sweeps try at once, one succeeds and the other raises.
+        """
         if self.axes is None and jax.process_index() == 0:
             manifest = {"format": FORMAT, "axes": self._wanted, "machine": machine()}
             created = self._create(self._manifest, manifest)
@@ -123,10 +138,15 @@ class Folder:
         self.axes = self._wanted
 
     def add(self, rows: dict[int, Row], identity: dict[str, str] | None, key: str) -> None:
-        """Store cells. A rival sweep picks the same name for them, and so is noticed."""
+        """Store these cells in a new file.
+
+        The file is named after its first cell. Another sweep in the same folder would choose the
+        same name, and so a conflict between the two is noticed.
+        """
         self._serial += 1
-        about = {"identity": identity, "machine": machine(), "key": key}
-        self._take({number: Cell(row, **about) for number, row in rows.items()})  # type: ignore[arg-type]
+        here = machine()
+        about: dict[str, object] = {"identity": identity, "machine": here, "key": key}
+        self._take({number: Cell(row, identity, here, key) for number, row in rows.items()})
         suffixes = itertools.chain([""], (f"-{n}" for n in itertools.count(2)))
         for name in (f"cells-{min(rows):08}{suffix}.json" for suffix in suffixes):
             if name in self._names and self.path / name not in self.damaged:
@@ -140,7 +160,7 @@ class Folder:
                 if "error" not in ours | theirs.row and not is_same(ours, theirs.row):
                     raise self.different("which began at the same time")
 
-    def _create(self, name: str, contents: dict) -> bool:
+    def _create(self, name: str, contents: Mapping[str, object]) -> bool:
         if self.path / name in self.damaged:
             self.damaged.remove(self.path / name)
             (self.path / name).unlink(missing_ok=True)
@@ -148,20 +168,20 @@ class Folder:
 
 
 def is_same(row: Row, other: Row) -> bool:
-    """Whether two summaries are equal, but for the rounding of their sums."""
+    """Whether two summaries are equal, up to the rounding errors of sums in another order."""
     pairs = [(row[name], other[name]) for name in row.keys() & other.keys()]
     return row.keys() == other.keys() and np.allclose(*np.transpose(pairs), 1e-9, 0, True)
 
 
-def _label(value: Any) -> Any:
+def _label(value: object) -> object:
     """An axis's value in a form that JSON holds, and that is the same in any process."""
     if hasattr(value, "tolist"):
         return value.tolist()
     return getattr(value, "__name__", None) or re.sub(r" at 0x\w+", "", repr(value))
 
 
-def machine() -> dict[str, Any]:
-    """The versions and the devices."""
+def machine() -> Machine:
+    """The versions of the software in use, and the kind and number of the devices."""
     return {
         **{name: _version(name) for name in ("chaosjax", "jax")},
         "python": platform.python_version(),

@@ -1,25 +1,37 @@
-"""A table of numbers, from text as people and instruments save it."""
+"""Parse a table of numbers from text, as people and instruments save it."""
 
 import collections
 import csv
 import io
 import itertools
 import re
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
 
 from ..core.checks import ChaosError
 
-_SPREADSHEET = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!")
-_MISSING = ["", "nan", "na", "n/a", "null", "none", "-nan", *map(str.lower, _SPREADSHEET)]
-_STAMP = re.compile(r"(\d{4}-\d\d-\d\d[T ]?)?(\d\d?:\d\d(:\d\d(\.\d+)?)?)?(Z|[+-]\d\d:?\d\d)?")
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SPREADSHEET_ERRORS = ("#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!")
+_MISSING = ["", "nan", "na", "n/a", "null", "none", "-nan", *map(str.lower, _SPREADSHEET_ERRORS)]
+_TIMESTAMP = re.compile(r"(\d{4}-\d\d-\d\d[T ]?)?(\d\d?:\d\d(:\d\d(\.\d+)?)?)?(Z|[+-]\d\d:?\d\d)?")
 _BLANK = ' \t,;"\xa0'
-_GLIMPSE = 300
+# How many rows are read to guess the layout. Each candidate layout parses them all in Python, which
+# would be slow for a whole file.
+_SAMPLED_ROWS = 300
 
 
 class Layout(NamedTuple):
-    """`separator` is `None` for runs of white space. `words` are the columns of notes or labels."""
+    """How the rows of a table are written.
+
+    Attributes:
+        separator: The character between fields, or `None` for runs of white space.
+        decimal: The decimal mark.
+        words: The numbers of the columns that hold notes or labels.
+    """
 
     separator: str | None
     decimal: str
@@ -40,10 +52,10 @@ class Layout(NamedTuple):
     def is_data(self, line: str) -> bool:
         fields = [field for i, field in enumerate(self.fields(line)) if i not in self.words]
         present = (field for field in fields if field.lower() not in _MISSING)
-        return bool(fields) and all(self.is_number(x) or _STAMP.fullmatch(x) for x in present)
+        return bool(fields) and all(self.is_number(x) or _TIMESTAMP.fullmatch(x) for x in present)
 
     def with_words(self, rows: list[str]) -> "Layout":
-        """Takes a column for words if, in these rows, nothing in it begins like a number."""
+        """Mark as `words` each column in which no field of these rows begins like a number."""
         columns = itertools.zip_longest(*map(self.fields, rows), fillvalue="")
         numeric = [any(re.match(r"[(+-]?[.,]?\d", field) for field in each) for each in columns]
         words = tuple(i for i, flag in enumerate(numeric) if not flag)
@@ -51,11 +63,18 @@ class Layout(NamedTuple):
 
 
 class Sheet(NamedTuple):
-    """`values` is `(rows, columns)`, with NaN where one is missing and times in seconds."""
+    """A parsed table.
 
-    values: np.ndarray
+    Attributes:
+        values: The numbers, with NaN where one is missing, and timestamps as seconds.
+        names: Each column's name in the header, if it has one.
+        lines: Each row's line number in the file, for error messages.
+        stamped: Whether each column held dates or times of day.
+    """
+
+    values: Float[np.ndarray, "rows columns"]
     names: list[str | None]
-    lines: np.ndarray
+    lines: Int[np.ndarray, " rows"]
     stamped: list[bool]
 
 
@@ -67,13 +86,13 @@ def parse(text: str, decimal: str | None) -> Sheet:
     numbers = [
         i
         for i, line in enumerate(everything)
-        if line.strip(_BLANK)[:1] not in "#%" or line.startswith(_SPREADSHEET)
+        if line.strip(_BLANK)[:1] not in "#%" or line.startswith(_SPREADSHEET_ERRORS)
     ]
     rows = [
         re.sub(r"\s#\s.*", "", everything[i]) if "#" in everything[i] else everything[i]
         for i in numbers
     ]
-    layout, width = _layout(rows[-_GLIMPSE:], decimal)
+    layout, width = _layout(rows[-_SAMPLED_ROWS:], decimal)
     first = next(
         i for i, row in enumerate(rows) if layout.is_data(row) and len(layout.fields(row)) == width
     )
@@ -94,7 +113,7 @@ def parse(text: str, decimal: str | None) -> Sheet:
         )
     source = "\n".join(rows)
 
-    def read(**options: Any) -> Any:
+    def read(**options: object) -> "pd.DataFrame":
         return pd.read_csv(
             io.StringIO(source), sep=layout.separator or r"\s+", header=None, low_memory=False,
             skipinitialspace=True, skip_blank_lines=False, keep_default_na=False, **options,
@@ -123,13 +142,13 @@ def _layout(rows: list[str], decimal: str | None) -> tuple[Layout, int]:
         if point != separator
     ]
 
-    def merit(layout: Layout) -> tuple:
+    def score(layout: Layout) -> tuple[int, int, bool]:
         widths = collections.Counter(len(layout.fields(r)) for r in rows if layout.is_data(r))
         width, count = widths.most_common(1)[0] if widths else (0, 0)
         return count, width - len(layout.words), layout.separator == "\t"
 
-    best = max(layouts, key=merit)
-    count, numeric, _ = merit(best)
+    best = max(layouts, key=score)
+    count, numeric, _ = score(best)
     if count < len(rows) / 2 or not count:
         others = [row for row in rows if not best.is_data(row)]
         example = f" One line is {others[-1]!r:.60}." if others else ""
@@ -140,13 +159,16 @@ def _layout(rows: list[str], decimal: str | None) -> tuple[Layout, int]:
     return best, numeric + len(best.words)
 
 
-def _one_or_two(rows: list[str], above: list[str], line: int) -> tuple[Layout, int, list]:
-    """Rows such as `3,25` are two whole numbers, or one with a decimal comma."""
+def _one_or_two(
+    rows: list[str], above: list[str], line: int
+) -> tuple[Layout, int, list[str | None]]:
+    """Decide whether rows such as `3,25` hold two whole numbers, or one with a decimal comma."""
     if not all(
-        re.fullmatch(r"\s*[+-]?\d+,\d+(e[+-]?\d+)?\s*", row, re.I) for row in rows[:_GLIMPSE]
+        re.fullmatch(r"\s*[+-]?\d+,\d+(e[+-]?\d+)?\s*", row, re.I) for row in rows[:_SAMPLED_ROWS]
     ):
         return Layout(",", "."), 2, [None, None]
-    if any(re.search(r",0\d", row) for row in rows[:_GLIMPSE]):
+    # A whole number is not written with a leading zero, so `3,05` must be a decimal.
+    if any(re.search(r",0\d", row) for row in rows[:_SAMPLED_ROWS]):
         return Layout(";", ","), 1, _names(Layout(";", ","), above, 1)
     raise ChaosError(
         f"Line {line}, {rows[0].strip()!r}, could be two whole numbers or one with a decimal "
@@ -177,7 +199,10 @@ def _require_only_titles(
 
 
 def _names(layout: Layout, above: list[str], width: int) -> list[str | None]:
-    """The header is the nearest line above with a field for each column, but for a row of units."""
+    """The columns' names, from the nearest line above the data with a field for each column.
+
+    A row of units is skipped.
+    """
     for line in reversed(above):
         fields = layout.fields(line)
         if layout.separator is None and len(fields) != width:
@@ -190,7 +215,7 @@ def _names(layout: Layout, above: list[str], width: int) -> list[str | None]:
     return [None] * width
 
 
-def _numbers(column: Any, layout: Layout, lines: np.ndarray) -> tuple[np.ndarray, bool]:
+def _numbers(column: "pd.Series", layout: Layout, lines: np.ndarray) -> tuple[np.ndarray, bool]:
     """A column of text as floats, and whether it held dates or times."""
     import pandas as pd
 
@@ -199,7 +224,7 @@ def _numbers(column: Any, layout: Layout, lines: np.ndarray) -> tuple[np.ndarray
     stamped = (
         len(present) > 0
         and not layout.is_number(present.iloc[0])
-        and bool(_STAMP.fullmatch(present.iloc[0]))
+        and bool(_TIMESTAMP.fullmatch(present.iloc[0]))
     )
     if stamped:
         dated = column if "-" in present.iloc[0][:5] else "1970-01-01 " + column

@@ -2,7 +2,6 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -14,6 +13,7 @@ from ..control.nearest import Nearest
 from ..regression.forest import Forest
 from ..regression.gp import GP
 from ..regression.regressor import Regressor
+from ..rollout.controller import Controller
 from ..rollout.free import sample_attractor, trajectory
 from ..rollout.result import Result
 from ..rollout.simulate import simulate
@@ -23,6 +23,8 @@ from ..targets.series import targets_from_series
 from ..targets.symbols import targets_from_symbols
 from ..targets.target_set import TargetSet
 
+# Each controller is judged on this many fresh starts from the attractor, each run for this many
+# steps.
 STARTS = 1000
 STEPS = 600
 
@@ -34,8 +36,8 @@ class Outcome:
     system: System
     series: Array
     targets: TargetSet
-    teacher: Any
-    controller: Any
+    teacher: Controller
+    controller: Controller
     learned: Result
     hold_alone: Result
     example: Result
@@ -43,7 +45,17 @@ class Outcome:
 
 @dataclasses.dataclass(frozen=True)
 class Experiment:
-    """One experiment's settings. `sizes` is (k,) for symbols and (q, l) for a series."""
+    """One experiment's settings.
+
+    Attributes:
+        title: The title of its figure.
+        system: Builds the system.
+        guess: A state near the fixed point to hold.
+        samples: The length of the recording.
+        sizes: The paper's (k,) for targets from symbols, or its (q, l) for targets from a series.
+        regressor: Learns the nearest-target rule.
+        tol: The distance from the goal within which a state counts as captured.
+    """
 
     title: str
     system: Callable[[], System]
@@ -53,8 +65,11 @@ class Experiment:
     regressor: Regressor
     tol: float
 
-    def run(self, seed: int = 0, report: Callable[..., Any] = lambda stage: None) -> Outcome:
-        """Record, learn and try out. `seed` chooses the recording and the fresh starts."""
+    def run(self, seed: int = 0, report: Callable[..., object] = lambda stage: None) -> Outcome:
+        """Record a series, learn a controller from it, and simulate the controller.
+
+        `seed` chooses the recording and the fresh starts. `report` is given each stage's name.
+        """
         recording_key, fit_key, starts_key = jax.random.split(jax.random.key(seed), 3)
         system = self.system()
         report("recording")
@@ -67,15 +82,17 @@ class Experiment:
             targets = targets_from_symbols(system, goal, *self.sizes)
         else:
             targets = targets_from_series(series, goal, *self.sizes)
-        teacher: Any = Nearest(targets)
+        teacher = Nearest(targets)
         controller = learn(teacher, series, self.regressor, key=fit_key)
 
         report("simulating")
         starts = sample_attractor(system, STARTS, key=starts_key)
         learned, hold_alone = (
             simulate(system, each, starts, steps=STEPS, tol=self.tol)
-            for each in (controller, teacher.alone())
+            for each in (controller, teacher.alone())  # type: ignore[attr-defined]
         )
+        # One short run for the figure, which is free for its first half and controlled for its
+        # second.
         example = simulate(
             system,
             controller,
@@ -88,10 +105,10 @@ class Experiment:
         )
         return Outcome(system, series, targets, teacher, controller, learned, hold_alone, example)
 
-    def summary(self, outcome: Outcome, seed: int) -> dict[str, Any]:
+    def summary(self, outcome: Outcome, seed: int) -> dict[str, object]:
         """The settings and the measures, ready for JSON: what never happened is `None`."""
 
-        def finite(result: Result) -> dict[str, Any]:
+        def finite(result: Result) -> dict[str, float | None]:
             return {k: v if np.isfinite(v) else None for k, v in result.summary().items()}
 
         names = ["length"] if len(self.sizes) == 1 else ["count", "depth"]
@@ -104,7 +121,7 @@ class Experiment:
             "steps": STEPS,
             "targets": len(outcome.targets),
             "hold_radius": outcome.targets.radius,
-            "fit_error": float(outcome.controller.error),
+            "fit_error": float(outcome.controller.error),  # type: ignore[attr-defined]
             "learned": finite(outcome.learned),
             "hold_alone": finite(outcome.hold_alone),
         }

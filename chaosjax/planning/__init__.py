@@ -1,1 +1,1 @@
-"""`design`: least-time control, by dynamic programming on a partition of the state space."""
+"""`design`: a problem is a value, and a planner turns it into a controller."""

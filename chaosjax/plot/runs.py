@@ -3,24 +3,55 @@
 import numpy as np
 
 from ..core.checks import ChaosError, as_count, as_states, require_type
+from ..goals.orbit import GoalLike, as_orbit
 from ..rollout.result import Result
 from ..systems.network import Network
-from ..systems.orbit import Goal, as_orbit
-from .style import COLOURS, GREY, Axes, axes, next_colour, symbol
+from ..systems.space import Space
+from .style import COLOURS, GREY, Axes, axes, broken_at_cuts, next_colour, symbol
 
 
 def states(result: Result, start: int = 0, *, ax: Axes | None = None) -> Axes:
-    """One recorded start's state against time, with the free run shaded."""
-    return _against_time(result, "states", start, "s", "state", ax)
+    """One recorded start's state against time, with the free run shaded.
+
+    An angle is drawn within half a turn of where it ends, so that a goal on the cut is one line.
+
+    Args:
+        result: From `simulate` with `record=True`.
+        start: Which start to draw.
+        ax: The axes to draw on. By default, new ones.
+
+    Returns:
+        The axes.
+    """
+    values = _recorded(result, "states", start)
+    values = result.space.beside(values, np.nan_to_num(values[-1]))
+    return _against_time(result, values, result.space, "s", "state", ax)
 
 
 def controls(result: Result, start: int = 0, *, ax: Axes | None = None) -> Axes:
-    """One recorded start's control against time, with the free run shaded."""
-    return _against_time(result, "controls", start, "u", "control", ax)
+    """One recorded start's control against time, with the free run shaded.
+
+    Args:
+        result, start, ax: As for `states`.
+
+    Returns:
+        The axes.
+    """
+    values = _recorded(result, "controls", start)
+    return _against_time(result, values, Space(), "u", "control", ax)
 
 
 def capture_times(result: Result, label: str | None = None, *, ax: Axes | None = None) -> Axes:
-    """The share of starts captured by each step. Draw several results on one `ax` to compare."""
+    """The share of starts captured by each step.
+
+    Args:
+        result: From `simulate`.
+        label: Its name in a legend.
+        ax: The axes to draw on. Draw several results on the same ones to compare them.
+
+    Returns:
+        The axes.
+    """
     require_type("result", result, Result, "a result of cx.simulate")
     ax = axes(ax)
     times = np.asarray(result.capture_time).ravel()
@@ -38,16 +69,28 @@ def capture_times(result: Result, label: str | None = None, *, ax: Axes | None =
 
 
 def space_time(
-    result: Result, network: Network, goal: Goal, start: int = 0, *, ax: Axes | None = None
+    result: Result, network: Network, goal: GoalLike, start: int = 0, *, ax: Axes | None = None
 ) -> Axes:
-    """Each node's distance from the goal against time, for one recorded start of a network."""
+    """Each node's distance from the goal against time, for one recorded start of a network.
+
+    Args:
+        result, start, ax: As for `states`.
+        network: The network that was simulated.
+        goal: A synchronous orbit, or one node's.
+
+    Returns:
+        The axes.
+    """
     from matplotlib.colors import LogNorm
 
     require_type("network", network, Network, "a cx.Network")
-    states, size = _recorded(result, "states", start), network.node.dimension
+    states, size = _recorded(result, "states", start), network.node_dimension
     points = as_orbit(goal).points[:, :size]
     nodes = as_states("result.states", np.nan_to_num(states, nan=1e30), network.dimension)[0]
-    distances = np.abs(nodes.reshape(len(nodes), network.nodes, 1, -1) - points).max(3).min(2)
+    distances = network.node.space.difference(
+        nodes.reshape(len(nodes), network.nodes, 1, -1), points
+    )
+    distances = np.abs(distances).max(axis=3).min(axis=2)
     ax, top = axes(ax), np.max(distances, where=distances < 1e20, initial=1e-30)
     norm = LogNorm(1e-3 * top, top, clip=True)
     image = ax.imshow(distances.T + 1e-9 * top, aspect="auto", norm=norm, origin="lower")
@@ -64,13 +107,14 @@ def _recorded(result: Result, field: str, start: int) -> np.ndarray:
 
 
 def _against_time(
-    result: Result, field: str, start: int, letter: str, name: str, ax: Axes | None
+    result: Result, values: np.ndarray, space: Space, letter: str, name: str, ax: Axes | None
 ) -> Axes:
-    values = _recorded(result, field, start)
     ax, size = axes(ax), values.shape[1]
     for i, column in enumerate(values.T):
         label = symbol(letter, i, size) if 1 < size <= len(COLOURS) else None
-        ax.plot(column, color=COLOURS[i % len(COLOURS)], linewidth=1, label=label)
+        line = np.column_stack([np.arange(len(column)), column])
+        line = broken_at_cuts(line, np.array([0, space.periods(size)[i]]))
+        ax.plot(*line.T, color=COLOURS[i % len(COLOURS)], linewidth=1, label=label)
     if result.switch_on:
         ax.axvspan(0, result.switch_on, color=GREY, alpha=0.25, linewidth=0, label="running free")
     ax.set(xlabel="step", ylabel=f"{name} ${letter}$", xlim=(0, len(values) - 1))

@@ -1,6 +1,6 @@
 """Figures of where things lie: targets and controls on the attractor, and a network's graph."""
 
-from typing import Any
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -13,12 +13,13 @@ from ..core.checks import (
     require_type,
 )
 from ..core.types import ArrayLike
+from ..goals.orbit import GoalLike, Orbit, as_orbit
 from ..rollout.controller import Controller, as_controller
 from ..systems.network import Network
-from ..systems.orbit import as_orbit
 from ..targets.target_set import TargetSet
-from .style import BLUE, COLOURS, GREY, RED, SKY, Axes, axes, scatter, symbol
+from .style import BLUE, COLOURS, GREY, RED, SKY, Axes, axes, broken_at_cuts, scatter, symbol
 
+# More would only slow the drawing, and cover each other.
 _MOST_POINTS = 20_000
 
 
@@ -34,11 +35,21 @@ def targets(
     The excursion is the segment that starts nearest to the goal among the longer half. A
     one-dimensional map is drawn as its return map; other states are projected on `components`,
     by default the first and the last.
+
+    Args:
+        targets: The target set.
+        series: States on the attractor: one recording, or a list of them.
+        components: The two components to show.
+        ax: The axes to draw on. By default, new ones.
+
+    Returns:
+        The axes.
     """
     require_type("targets", targets, TargetSet, "a TargetSet")
     goal = np.asarray(targets.goal.points)
     recordings, shown = as_recordings("series", series, goal.shape[1]), _pair(components, goal)
-    ax, path = axes(ax), _excursion(targets)
+    space = targets.goal.space
+    ax, path, recordings = axes(ax), _excursion(targets), list(map(space.wrapped, recordings))
     if goal.shape[1] == 1:
         cloud = np.concatenate([np.hstack([part[:-1], part[1:]]) for part in recordings])
         order = np.argsort(cloud[:, 0])
@@ -53,6 +64,7 @@ def targets(
         cloud, points, goal, path = (
             part[:, shown] for part in (np.concatenate(recordings), targets.points, goal, path)
         )
+        path = broken_at_cuts(path, space.periods(targets.goal.dimension)[shown])
     scatter(ax, _thinned(cloud), s=3, color=GREY, linewidths=0, label="attractor")
     size = 14 if len(points) < 1000 else 2
     scatter(ax, _thinned(points), s=size, color=BLUE, linewidths=0, label="targets")
@@ -76,6 +88,17 @@ def policy(
 
     In one dimension u is a curve, with the teacher's u as dots. In more, it is the colour of the
     states, projected on `components`.
+
+    Args:
+        controller: A memoryless controller.
+        states: Where to show it.
+        teacher: The controller that it was learned from.
+        control: Which component of u to show.
+        components: The two components of a state to show. By default, the first and the last.
+        ax: The axes to draw on. By default, new ones.
+
+    Returns:
+        The axes.
     """
     controller = as_controller(controller)
     teacher = None if teacher is None else as_controller(teacher, "teacher")
@@ -106,11 +129,23 @@ def steps_to_go(
     *,
     ax: Axes | None = None,
 ) -> Axes:
-    """A designed controller's expected steps to capture, over states on the attractor."""
+    """A designed controller's expected steps to capture, over states on the attractor.
+
+    Args:
+        controller: From `cx.design`.
+        states, components: As for `policy`.
+        ax: The axes to draw on. By default, new ones.
+
+    Returns:
+        The axes.
+    """
     if not hasattr(controller, "steps_to_go"):
         raise ChaosError("`controller` must come from cx.design, to predict its steps to go.")
-    goal = np.asarray(controller.goal.points)
-    states = _thinned(np.concatenate(as_recordings("states", states, goal.shape[1])))
+    aim, size = controller.goal, controller.goal.dimension
+    states = _thinned(np.concatenate(as_recordings("states", states, size)))
+    goal = np.zeros((0, size))
+    if isinstance(aim, Orbit):
+        goal, states = map(aim.space.wrapped, (np.asarray(aim.points), states))
     shown, steps = _pair(components, goal), np.asarray(controller.steps_to_go(states))
     ax = axes(ax)
     order = np.argsort(-steps)[np.isinf(steps).sum() :]  # The few quick ones go on top.
@@ -121,23 +156,37 @@ def steps_to_go(
     else:
         _colour_by(ax, states[order], steps[order], "steps to go", shown, "viridis")
         goal = goal[:, shown]
-    scatter(ax, goal, marker="*", s=160, color=RED, edgecolors="white", zorder=3, label="goal")
-    ax.legend(fontsize="small")
+    if len(goal):
+        scatter(ax, goal, marker="*", s=160, color=RED, edgecolors="white", zorder=3, label="goal")
+        ax.legend(fontsize="small")
     return ax
 
 
-def return_map(series: ArrayLike, orbits: Any = (), *, ax: Axes | None = None) -> Axes:
-    """Each value of a recording's first component against the one before, with these orbits."""
+def return_map(
+    series: ArrayLike, orbits: Sequence[GoalLike] = (), *, ax: Axes | None = None
+) -> Axes:
+    """Each value of a recording's first component against the one before, with some orbits.
+
+    Args:
+        series: One recording, or a list of them.
+        orbits: The orbits to mark. If they have angles, the recording is drawn in their ranges.
+        ax: The axes to draw on. By default, new ones.
+
+    Returns:
+        The axes.
+    """
     parts = as_recordings("series", series, recorded_dimension(series))
     require_type("orbits", orbits, list | tuple, "a list of orbits")
-    orbits = [as_orbit(orbit) for orbit in orbits]
+    marked = [as_orbit(orbit) for orbit in orbits]
+    if marked and marked[0].dimension == parts[0].shape[1]:
+        parts = list(map(marked[0].space.wrapped, parts))
     pairs = _thinned(np.concatenate([np.column_stack([p[:-1, 0], p[1:, 0]]) for p in parts]))
     if not len(pairs):
         raise ChaosError("`series` has no two samples in a row.")
     ax = axes(ax)
     scatter(ax, pairs, s=9 if len(pairs) < 3000 else 2, color="#707070", linewidths=0)
     ax.axline((pairs[0, 0], pairs[0, 0]), slope=1, color=GREY, linewidth=0.8)
-    for number, orbit in enumerate(orbits):
+    for number, orbit in enumerate(marked):
         values = np.asarray(orbit.points)[:, 0]
         style = {
             "marker": "*oDs^v"[(orbit.period - 1) % 6],
@@ -154,7 +203,15 @@ def return_map(series: ArrayLike, orbits: Any = (), *, ax: Axes | None = None) -
 
 
 def network(network: Network, *, ax: Axes | None = None) -> Axes:
-    """A network's graph, with its nodes on a circle."""
+    """A network's graph, with its nodes on a circle.
+
+    Args:
+        network: The network.
+        ax: The axes to draw on. By default, new ones.
+
+    Returns:
+        The axes.
+    """
     from matplotlib.collections import LineCollection
 
     require_type("network", network, Network, "a cx.Network")
@@ -177,13 +234,13 @@ def _colour_by(
     """Scatter states, coloured by a value. One with both signs is centred on zero."""
     _label(ax, shown, states.shape[1])
     reach = np.quantile(np.abs(values), 0.99) or 1.0
-    limits: Any = {"vmin": -reach, "vmax": reach} if values.min() < 0 else {}
+    limits = {"vmin": -reach, "vmax": reach} if values.min() < 0 else {}
     ax.set_facecolor("#DDDDDD" if limits else "white")
     dots = scatter(ax, states[:, shown], c=values, s=8, cmap=colours, linewidths=0, **limits)
     ax.figure.colorbar(dots, ax=ax, label=name)
 
 
-def _pair(components: Any, states: np.ndarray) -> list[int]:
+def _pair(components: tuple[int, int] | None, states: np.ndarray) -> list[int]:
     """The two components to show."""
     last = states.shape[1] - 1
     pair = [0, last] if components is None else as_counts("components", components, 0, last)
@@ -199,7 +256,7 @@ def _label(ax: Axes, pair: list[int], dimension: int) -> None:
 def _excursion(targets: TargetSet) -> np.ndarray:
     if targets.successors is None:
         return targets.points[:0]
-    distances = np.abs(targets.points[:, None] - np.asarray(targets.goal.points)).max(2).min(1)
+    distances = targets.goal.space.tree(targets.goal.points).query(targets.points, p=np.inf)[0]
     long = targets.steps_to_go >= np.median(targets.steps_to_go)
     return targets.segment(int(np.argmin(np.where(long, distances, np.inf))))
 

@@ -1,17 +1,37 @@
 """Figures of a sweep's table."""
 
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..core.checks import require_choice, require_type
 from .style import Axes, axes, next_colour, verbatim
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 def heat_map(
-    table: Any, x: str, y: str, value: str = "capture_mean", *, ax: Axes | None = None
+    table: "pd.DataFrame", x: str, y: str, value: str = "capture_mean", *, ax: Axes | None = None
 ) -> Axes:
-    """A column over two axes, averaged over any others. A cell with no value is grey."""
+    """Draw one column of a sweep's table as colours, over two of the sweep's axes.
+
+    The column is averaged over any other axes. A cell with no finite value is grey.
+
+    Args:
+        table: The table from `cx.sweep`.
+        x: The name of the sweep's axis to draw horizontally.
+        y: The name of the sweep's axis to draw vertically.
+        value: The name of the column to show.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        ChaosError: If `table` is not a table, a name is not one of its columns, or `ax` is not one
+            Matplotlib axes.
+    """
     _require_columns(table, x=x, y=y, value=value)
     grid = table.replace(np.inf, np.nan).groupby([y, x])[value].mean().unstack()
     ax = axes(ax)
@@ -19,6 +39,7 @@ def heat_map(
     image = ax.imshow(grid.to_numpy(float), origin="lower", aspect="auto", cmap="viridis")
     ax.figure.colorbar(image, ax=ax, label=verbatim(value))
     for axis, values in ((ax.xaxis, grid.columns), (ax.yaxis, grid.index)):
+        # At most eight ticks, so that their labels do not overlap.
         places = range(0, len(values), -(-len(values) // 8))
         axis.set_ticks(places, [_label(values[place]) for place in places])
     ax.set(xlabel=verbatim(x), ylabel=verbatim(y))
@@ -26,11 +47,32 @@ def heat_map(
 
 
 def lines(
-    table: Any, x: str, value: str = "held", by: str | None = None, *, ax: Axes | None = None
+    table: "pd.DataFrame",
+    x: str,
+    value: str = "held",
+    by: str | None = None,
+    *,
+    ax: Axes | None = None,
 ) -> Axes:
-    """A column against an axis, with a line for each value of `by`, and its interval if it has one.
+    """Draw one column of a sweep's table against one of the sweep's axes.
 
-    Over any further axes, the line is the mean and the band spans all their intervals.
+    A column that has a confidence interval is drawn with a band. Over any further axes, the line is
+    the mean and the band spans all their intervals.
+
+    Args:
+        table: The table from `cx.sweep`.
+        x: The name of the sweep's axis to draw horizontally. Its scale is logarithmic if its values
+            are positive and span more than a factor of 50.
+        value: The name of the column to draw.
+        by: The name of another axis, to draw one line for each of its values.
+        ax: The Matplotlib axes to draw on. By default a new figure is made.
+
+    Returns:
+        The axes that were drawn on.
+
+    Raises:
+        ChaosError: If `table` is not a table, a name is not one of its columns, or `ax` is not one
+            Matplotlib axes.
     """
     _require_columns(table, x=x, value=value, **({} if by is None else {"by": by}))
     ax = axes(ax)
@@ -57,11 +99,11 @@ def lines(
     return ax
 
 
-def _label(value: Any) -> str:
+def _label(value: object) -> str:
     return f"{value:.3g}" if isinstance(value, float) else verbatim(value)
 
 
-def _require_columns(table: Any, **names: str) -> None:
+def _require_columns(table: "pd.DataFrame", **names: str) -> None:
     import pandas as pd
 
     require_type("table", table, pd.DataFrame, "a table from cx.sweep")

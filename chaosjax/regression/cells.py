@@ -5,12 +5,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, Int
 
 from ..core import batch, lanes
+from ..core.records import record
 from ..core.scalarize import CARRIED
 from ..core.types import Numbers
 
 
+@record("tree", "cuts axes")
 class Cells(eqx.Module):
     """Node n sends a state to 2n + 1 if its component `axes[n]` is above `cuts[n]`, else to 2n.
 
@@ -18,8 +21,8 @@ class Cells(eqx.Module):
     were dense.
     """
 
-    cuts: Numbers
-    axes: Numbers
+    cuts: Float[Numbers, " cells"]
+    axes: Int[Numbers, " cells"]
 
     @staticmethod
     def around(samples: np.ndarray, scale: np.ndarray, count: int) -> tuple["Cells", np.ndarray]:
@@ -32,8 +35,9 @@ class Cells(eqx.Module):
         while nodes < count:
             groups = columns.reshape(len(scale), nodes, -1)
             half = groups.shape[2] // 2
-            glimpse = np.ascontiguousarray(groups[:, :, :: max(half // 4, 1)].transpose(2, 0, 1))
-            longest = np.argmax(np.ptp(glimpse, axis=0) / scale[:, None], axis=0)
+            # About eight samples of a node are enough to tell its longest side.
+            some = np.ascontiguousarray(groups[:, :, :: max(half // 4, 1)].transpose(2, 0, 1))
+            longest = np.argmax(np.ptp(some, axis=0) / scale[:, None], axis=0)
             keys = groups[longest, np.arange(nodes)]
             moves = np.argpartition(keys, half, axis=1) + 2 * half * np.arange(nodes)[:, None]
             keys = keys.ravel()[moves]

@@ -1,7 +1,7 @@
 """Random forests: grown by scikit-learn, walked in JAX."""
 
 import dataclasses
-from typing import Any
+from typing import TYPE_CHECKING
 
 import equinox as eqx
 import jax
@@ -13,11 +13,17 @@ from ..core import lanes
 from ..core.calls import cores
 from ..core.checks import ChaosError, as_count
 from ..core.memory import require_memory
+from ..core.records import record
 from ..core.scalarize import CARRIED
-from ..core.types import Numbers
+from ..core.types import ArrayLike, Numbers
 from .regressor import Regressor, Teacher, scale_of
 
+if TYPE_CHECKING:
+    from sklearn.ensemble import RandomForestRegressor
+    from sklearn.tree._tree import Tree
 
+
+@record("forest", "thresholds links values roots depths origin scale")
 class Trees(eqx.Module):
     """The mean of regression trees, with the nodes of all of them in one array.
 
@@ -34,7 +40,12 @@ class Trees(eqx.Module):
     scale: Numbers
 
     @staticmethod
-    def from_sklearn(forest: Any, origin: Any = 0, scale: Any = 1, unit: Any = 1) -> "Trees":
+    def from_sklearn(
+        forest: "RandomForestRegressor",
+        origin: ArrayLike = 0,
+        scale: ArrayLike = 1,
+        unit: ArrayLike = 1,
+    ) -> "Trees":
         """The function `unit * forest.predict((state - origin) / scale)`."""
         trees = [estimator.tree_ for estimator in forest.estimators_]
         roots = np.cumsum([0] + [tree.node_count for tree in trees])
@@ -46,7 +57,7 @@ class Trees(eqx.Module):
         arrays = (
             thresholds.view(np.int32),  # As their bits, which no change of precision touches.
             links.astype(np.int32),
-            values * (unit / len(trees)),
+            values * (np.asarray(unit) / len(trees)),
             roots[:-1].astype(np.int32),
             np.array([tree.max_depth for tree in trees], np.int32),
         )
@@ -120,7 +131,7 @@ def _feature_bits(dimension: int) -> int:
     return (dimension - 1).bit_length()
 
 
-def _flattened(tree: Any, root: int, bits: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _flattened(tree: "Tree", root: int, bits: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """One tree's thresholds, links and values, level by level with siblings side by side."""
     children = np.column_stack([tree.children_left, tree.children_right])
     levels = [np.array([0])]

@@ -6,17 +6,21 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from scipy.spatial.distance import cdist
 
 from ..core import lanes
 from ..core.checks import as_count, as_rng
 from ..core.memory import require_memory
+from ..core.records import record
 from ..core.types import Numbers
 from .regressor import Regressor, Teacher, scale_of
 
+# An exact fit's time grows as the cube of the states, and a step's in proportion to those kept.
 EXACT_UP_TO = 2000
 INDUCING = 1000
 
 
+@record("kernel sum", "centres weights rates")
 class KernelSum(eqx.Module):
     """`Σ w_i (1 + r_i) exp(-r_i)`, with `r_i = |rates * state - centres_i|`: a Matérn 3/2 mean."""
 
@@ -35,6 +39,16 @@ class KernelSum(eqx.Module):
             return total + (1 + r) * jnp.exp(-r) * lanes.take(self.weights, index)
 
         return lanes.repeat(add, jnp.zeros(self.weights.shape[1], scaled.dtype), len(self.weights))
+
+    def tunable(self, bound: Numbers | None) -> dict[str, Numbers | float | None]:
+        """The weights, with a change that moves u by ten times its usual size if all the kernels
+        that overlap take it. Most changes of neighbouring weights cancel.
+        """
+        r = cdist(self.centres, self.centres[:EXACT_UP_TO])
+        kernels = (1 + r) * np.exp(-r)
+        usual = np.sqrt(np.mean((kernels.T @ self.weights) ** 2, axis=0))
+        usual = usual if bound is None else np.where(np.isfinite(bound), bound, usual)
+        return {"weights": 10 * usual / (kernels.mean(axis=1, keepdims=True) * len(kernels))}
 
     def __repr__(self) -> str:
         return f"GP of {len(self.centres):,} points"

@@ -2,13 +2,19 @@
 
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
+from ..core.types import Numbers
+from ..systems.space import Space
+
+# A polynomial with more terms needs so many neighbours that it is no longer local.
 _MOST_TERMS = 40
+# The numbers in the design matrices that are held at once, which bounds the memory.
 _BLOCK = 2**22
+_PLAIN = Space()
 
 
 class Fits(NamedTuple):
@@ -34,7 +40,7 @@ class Fits(NamedTuple):
         return np.linalg.norm(terms[:, None] @ self.roots, axis=2) * self.scatter
 
 
-def monomials(x: Any, degree: int) -> list[Any]:
+def monomials(x: Numbers, degree: int) -> list[Numbers]:
     """1, then each of the components along the first axis of `x`, then their products."""
     terms = {(): 0 * x[0] + 1}
     for order in range(1, degree + 1):
@@ -55,25 +61,38 @@ def settings(dimension: int, samples: int) -> list[tuple[int, int]]:
 
 
 def fit(
-    tree: KDTree, y: np.ndarray, centres: np.ndarray, degree: int, count: int, exact: int = 0
+    tree: KDTree,
+    y: np.ndarray,
+    centres: np.ndarray,
+    degree: int,
+    count: int,
+    exact: int = 0,
+    space: Space = _PLAIN,
 ) -> Fits:
     """Fit the tree's samples and their outputs, both standardised, on `count` neighbours.
 
     The first `exact` samples are free of noise. A slope that the samples do not determine, such as
-    that across a thin attractor, keeps the uncertainty of a prior of order one.
+    that across a thin attractor, keeps the uncertainty of a prior of order one. If the
+    samples have angles, `space` says so, and the outputs must be states of it too.
     """
     size = max(_BLOCK // (count * math.comb(tree.m + degree, degree)), 1)
     blocks = [centres[first : first + size] for first in range(0, len(centres), size)]
-    parts = [_fit(tree, y, block, degree, count, exact) for block in blocks]
+    parts = [_fit(tree, y, block, degree, count, exact, space) for block in blocks]
     return Fits(*map(np.concatenate, zip(*parts, strict=True)))
 
 
 def _fit(
-    tree: KDTree, y: np.ndarray, centres: np.ndarray, degree: int, count: int, exact: int
+    tree: KDTree,
+    y: np.ndarray,
+    centres: np.ndarray,
+    degree: int,
+    count: int,
+    exact: int,
+    space: Space,
 ) -> Fits:
     distances, neighbours = tree.query(centres, count, workers=-1)
     radii = np.maximum(distances[:, -1], 1e-9)
-    offsets = (tree.data[neighbours] - centres[:, None]) / radii[:, None, None]
+    offsets = space.difference(tree.data[neighbours], centres[:, None]) / radii[:, None, None]
     weights = np.where(neighbours < exact, 1e3, 1.0)[:, :, None]
     # Over a small neighbourhood, a smooth map's terms shrink by its radius with each order.
     sizes = np.stack(monomials(np.broadcast_to(np.minimum(radii, 1), centres.T.shape), degree), 1)
@@ -81,8 +100,9 @@ def _fit(
     design = (
         weights * np.stack(monomials(np.moveaxis(offsets, 2, 0), degree), axis=2) * sizes[:, None]
     )
-    level = y[neighbours].mean(axis=1, keepdims=True)
-    outputs = weights * (y[neighbours] - level)
+    images = space.beside(y[neighbours], y[neighbours[:, :1]])
+    level = images.mean(axis=1, keepdims=True)
+    outputs = weights * (images - level)
 
     left, singular, right = np.linalg.svd(design, full_matrices=False)
     projected = left.mT @ outputs

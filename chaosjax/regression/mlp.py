@@ -13,12 +13,15 @@ from jax import Array, lax
 from ..core import batch
 from ..core.checks import as_count, as_rng
 from ..core.memory import require_memory
+from ..core.records import record
 from ..core.types import Numbers
 from .regressor import Regressor, Teacher, scale_of
 
+# States in one step of Adam, which is few enough for a step to take well under a millisecond.
 _BATCH = 256
 
 
+@record("perceptron", "weights biases origin scale unit")
 class Perceptron(eqx.Module):
     """`unit * net((state - origin) / scale)`, with `x / √(1 + x²)` between the layers."""
 
@@ -35,6 +38,10 @@ class Perceptron(eqx.Module):
             # As tanh, at a fraction of its cost in float64.
             x = x / jnp.sqrt(1 + x * x)
         return self.unit * (x @ self.weights[-1] + self.biases[-1])
+
+    def tunable(self, bound: Numbers | None) -> dict[str, Numbers | float | None]:
+        """The layers, whose inputs and outputs are of order one."""
+        return {"weights": 1.0, "biases": 1.0}
 
     def __repr__(self) -> str:
         return f"MLP of {' × '.join(str(len(biases)) for biases in self.biases[:-1])} units"

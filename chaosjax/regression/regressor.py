@@ -6,10 +6,11 @@ from collections.abc import Callable
 import numpy as np
 from jax import Array
 
-# From states (n, d) to controls (n, m).
-Teacher = Callable[[np.ndarray], np.ndarray]
+from ..core.types import Control, Controls, State, States
+
+Teacher = Callable[[States], Controls]
 # A fitted model: an Equinox module from one state (d,) to (m,), in JAX.
-Model = Callable[[Array], Array]
+Model = Callable[[State], Control]
 
 
 class Regressor(abc.ABC):
@@ -17,7 +18,16 @@ class Regressor(abc.ABC):
 
     @abc.abstractmethod
     def fit(self, teacher: Teacher, states: np.ndarray, key: Array) -> Model:
-        """A model of `teacher` that is good around `states`, which are `(n, d)`."""
+        """Fit a model of the teacher.
+
+        Args:
+            teacher: Gives the `(n, m)` controls at any `(n, d)` states.
+            states: `(n, d)`: where the model must be good.
+            key: Seeds the fit.
+
+        Returns:
+            An Equinox module that maps one state to one control, in JAX.
+        """
 
 
 def scale_of(values: np.ndarray) -> np.ndarray:

@@ -12,13 +12,18 @@ from jax import Array
 from ..core import lanes
 from ..core.checks import ChaosError, as_count, as_counts
 from ..core.memory import require_memory
+from ..core.records import record
 from ..core.types import Numbers
+from .cells import Cells
 from .regressor import Regressor, Teacher, scale_of
 
+# Under a million cells in all, so that a table fits the cache and is filled within a second.
 _DEFAULT_CELLS = {1: 16384, 2: 512, 3: 96}
+# The share of the states' range that is added on each side, for those that noise carries beyond.
 _MARGIN = 0.05
 
 
+@record("grid", "low density shape")
 class Grid(eqx.Module):
     """A box of equal cells. A state outside it belongs to the nearest cell on its edge."""
 
@@ -37,7 +42,7 @@ class Grid(eqx.Module):
             self.low + (np.indices(self.shape).reshape(len(self.shape), -1).T + 0.5) / self.density
         )
 
-    def cell(self, state: Array) -> Array:
+    def __call__(self, state: Array) -> Array:
         """The row-major number of the state's cell."""
         cell = jnp.int32(0)
         for place, size in zip((state - self.low) * self.density, self.shape, strict=True):
@@ -47,17 +52,19 @@ class Grid(eqx.Module):
         return cell
 
 
+@record("lookup", "partition values")
 class Lookup(eqx.Module):
-    """One value for each cell of a grid."""
+    """One value for each cell of a grid or of a tree."""
 
-    grid: Grid
+    partition: Grid | Cells
     values: Numbers
 
     def __call__(self, state: Array) -> Array:
-        return lanes.take(self.values, lanes.stored(self.grid.cell(state)))
+        return lanes.take(self.values, lanes.stored(self.partition(state)))
 
     def __repr__(self) -> str:
-        return f"table of {' × '.join(map(str, self.grid.shape))} cells"
+        shape = self.partition.shape if isinstance(self.partition, Grid) else [len(self.partition)]
+        return f"table of {' × '.join(map(str, shape))} cells"
 
 
 @dataclasses.dataclass(frozen=True)

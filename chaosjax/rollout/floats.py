@@ -10,21 +10,24 @@ A driven flow needs the time, which soon grows too large for float32. It runs in
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
+from jaxtyping import PyTree
 
 from ..core import batch
 from ..core.checks import is_traced
 from ..core.precision import cast
 from ..core.scalarize import CARRIED
 from ..core.stamps import analysed, holds_tracers
-from ..core.types import Numbers
+from ..core.types import Index, Numbers
 from ..systems import switches
 from ..systems.network import Network
+from ..systems.space import Space
 from ..systems.system import Sample, System, advance_batch
 
 T = TypeVar("T")
@@ -36,7 +39,10 @@ _MOST_COUNTED = 2.0**20
 
 
 def faithfully(
-    compute: Callable[[System, Any], T], system: System, dimension: int, dtype: Any = float
+    compute: Callable[[System, DTypeLike], T],
+    system: System,
+    dimension: int,
+    dtype: DTypeLike = float,
 ) -> T:
     """`compute(system, dtype)`, with what either needs for a long run to be right."""
     dtype = jax.dtypes.canonicalize_dtype(dtype)
@@ -62,7 +68,7 @@ class _Dithered(System):
         self.system, self.drawn = system, drawn
 
     @property  # type: ignore[misc]
-    def params(self) -> Any:  # type: ignore[override]
+    def params(self) -> PyTree:  # type: ignore[override]
         return self.system.params
 
     @property  # type: ignore[misc]
@@ -70,17 +76,17 @@ class _Dithered(System):
         return self.system.start
 
     @property  # type: ignore[misc]
-    def domain(self) -> tuple[Numbers, Numbers] | None:  # type: ignore[override]
-        return self.system.domain
+    def space(self) -> Space:  # type: ignore[override]
+        return self.system.space
 
     @property
     def delayed(self) -> bool:
         return self.system.delayed
 
-    def with_params(self, params: Any) -> "_Dithered":
+    def with_params(self, params: PyTree) -> "_Dithered":
         return _Dithered(self.system.with_params(params), self.drawn)
 
-    def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:
+    def advance(self, state: Array, index: Index = 0, force: Array | None = None) -> Sample:
         image = self.system.advance(state, index).state
         floats = jnp.finfo(state.dtype)
         word = np.dtype(f"u{floats.bits // 8}").type
@@ -131,7 +137,7 @@ def _digits_to_draw(system: System, dimension: int, dtype: np.dtype) -> Numbers 
         images = advance_batch(system, states.reshape(-1, dimension)).state.reshape(states.shape)
         images = lax.stop_gradient(images) if traced else images
     with np.errstate(invalid="ignore"):
-        halves = (images[:, 1:] - images[:, :1]) / steps / 2
+        halves = system.space.difference(images[:, 1:], images[:, :1]) / steps / 2
         even = xp.all(xp.abs(halves - xp.round(halves)) < 1e-7, axis=(0, 1))
     shifts = even & xp.any(xp.abs(halves) > 0.5, axis=(0, 1))
     # In float32, a component that depends on no other has too few values not to cycle soon.

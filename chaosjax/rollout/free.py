@@ -1,24 +1,28 @@
 """Orbits of the uncontrolled system."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import Float
 
 from ..core import batch, lanes
 from ..core.checks import ChaosError, as_count, as_dtype, as_key, as_states, is_traced
 from ..core.memory import require_memory
 from ..core.precision import cast
 from ..core.stages import Staged
-from ..core.types import ArrayLike
+from ..core.types import ArrayLike, Index, Numbers
 from ..systems.system import DIVERGED, UNBOUNDED, System, as_system, beyond_any_units
 from .floats import faithfully
-from .noise import Noise, displaced, threefry
+from .noise import Noise, threefry
 
+# Steps of the pilot orbit, to reach the attractor and then to measure its time scale.
 _PILOT = 1000
+# Seeds along that orbit, which are enough to cover the attractor's main parts.
 _SEEDS = 1024
+# A seed is displaced by this share of the attractor's spread: little enough to stay in its basin,
+# and enough for chaos to part two copies within a hundred time scales.
 _JITTER = 1e-3
 # A record is made in pieces, between which Python can answer Ctrl-C. This many numbers take a map
 # about half a second, and a flow's sample costs as much as a few hundred of its steps.
@@ -30,13 +34,23 @@ def trajectory(
     start: ArrayLike | None = None,
     steps: int = 1000,
     discard: int = 0,
-    dtype: Any = float,
+    dtype: DTypeLike = float,
 ) -> Array:
-    """`steps` states of the free system: `(steps, d)`, or `(n, steps, d)` for a batch of starts.
+    """An orbit of the free system.
 
-    The first is the state after `discard` steps, so by default the start itself. Without a
-    `start`, the system's own is used. An orbit that diverges, or that cannot be integrated
-    accurately, raises; under `jit`, `vmap` or `grad` an inaccurate one is NaN from there on.
+    Args:
+        system: Any system.
+        start: One state `(d,)`, or a batch `(n, d)`. The default is the system's own.
+        steps: How many states to return.
+        discard: How many steps to run first. With none, the first state is the start itself.
+        dtype: `float32` for single precision.
+
+    Returns:
+        `(steps, d)`, or `(n, steps, d)` for a batch.
+
+    Raises:
+        ChaosError: If an orbit diverges, or cannot be integrated accurately. Under `jit`, `vmap`
+            or `grad`, an inaccurate one is NaN from there on instead.
 
     Example:
         >>> cx.trajectory(cx.systems.Logistic(), 0.25, steps=3).tolist()
@@ -51,7 +65,7 @@ def trajectory(
     dimension = starts.shape[1]
     system = system.stamped(dimension).audited(starts)
 
-    def compute(system: System, dtype: Any) -> tuple:
+    def compute(system: System, dtype: DTypeLike) -> tuple:
         return _record(*cast((system, starts[0] if single else starts), dtype), steps, discard)
 
     series, flagged = faithfully(compute, system, dimension, dtype)
@@ -64,19 +78,30 @@ def trajectory(
     return jax.device_put(series)
 
 
-def sample_attractor(system: System, count: int, key: Array | None = None) -> Array:
-    """`count` states drawn from the attractor that the system's `start` leads to, `(count, d)`.
+def sample_attractor(system: System, count: int, key: Array | None = None) -> Float[Array, "n d"]:
+    """Random states on the attractor that the system's `start` leads to.
 
     A pilot orbit gives seeds all over the attractor. Each sample is a slightly displaced seed,
     run for a hundred of the system's own time scales so that it settles and forgets the seed.
-    For a driven flow the samples are states at time zero. Where an eager call would raise, the
-    samples under `jit` are NaN.
+    For a driven flow the samples are states at time zero.
+
+    Args:
+        system: Any system with a `start`.
+        count: How many states to draw.
+        key: Seeds them.
+
+    Returns:
+        `(count, d)`.
+
+    Raises:
+        ChaosError: If the orbit from `start` diverges, or cannot be integrated accurately. Under
+            `jit`, the samples are NaN instead.
     """
     (start,), _ = as_starts(as_system(system), None)
     count, key = as_count("count", count), as_key(key)
     require_memory(f"{count:,} samples", 8.0 * count * len(start), "ask for fewer")
 
-    def compute(system: System, dtype: Any) -> Array:
+    def compute(system: System, dtype: DTypeLike) -> Array:
         seeds, jitter, signs, settle, stays, flagged = batch.run(
             _pilot, *cast((system, start), dtype)
         )
@@ -101,14 +126,14 @@ def sample_attractor(system: System, count: int, key: Array | None = None) -> Ar
     return jax.device_put(faithfully(compute, system.stamped(len(start)), len(start)))
 
 
-def as_starts(system: System, start: Any) -> tuple[Any, bool]:
+def as_starts(system: System, start: ArrayLike | None) -> tuple[Numbers, bool]:
     """`(n, d)` starts, by default the system's own, and whether there is a single one."""
     if start is None and system.start is None:
         raise ChaosError("The system has no `start`: give it a point in the attractor's basin.")
     return as_states("start", system.start if start is None else start, system.dimension)
 
 
-def require_bounded(system: System, bounded: Any, inaccurate: Any, dimension: int) -> None:
+def require_bounded(system: System, bounded: Numbers, inaccurate: Numbers, dimension: int) -> None:
     """Raise, where the flags are known, if an orbit diverged or is inaccurate."""
     if is_traced(bounded):
         return
@@ -127,7 +152,7 @@ def _step(system: System, index: Array, carry: tuple) -> tuple:
     return sample.state, inaccurate if sample.inaccurate is None else inaccurate | sample.inaccurate
 
 
-def coast(system: System, state: Array, first: Any, steps: Any) -> tuple[Array, Array]:
+def coast(system: System, state: Array, first: Index, steps: Index) -> tuple[Array, Array]:
     """The state after `steps` steps that begin with number `first`, and the `inaccurate` flag."""
     init = state, jnp.bool_(False)
     return lanes.repeat(lambda index, carry: _step(system, first + index, carry), init, steps)
@@ -138,13 +163,13 @@ def is_bounded(state: Array, start: Array) -> Array:
     return jnp.all(jnp.abs(state) < beyond_any_units(start))
 
 
-def _record(system: System, states: Any, steps: int, discard: int) -> tuple:
+def _record(system: System, states: Numbers, steps: int, discard: int) -> tuple:
     """The record from one state or a batch, and whether the integration was flagged."""
     eager, dimension = batch.is_eager(), states.shape[-1]
     # Narrow chunks keep a long record in the cache while it is turned round.
     width = batch.FEW if steps > 256 and not system.continuous else 4 * batch.FEW
 
-    def run(first: int, skipped: int, count: int, *carry: Any) -> tuple:
+    def run(first: int, skipped: int, count: int, *carry: Numbers) -> tuple:
         # As an array, the count can change without compiling. Reverse mode needs an integer.
         shared = (
             system,
@@ -178,7 +203,7 @@ def _record(system: System, states: Any, steps: int, discard: int) -> tuple:
 def _trajectory(
     system: System,
     first: Array,
-    skipped: Any,
+    skipped: Index,
     steps: int,
     checkpoint: bool,
     start: Array,
@@ -214,7 +239,8 @@ def _pilot(system: System, start: Array) -> tuple:
         steps = jnp.where(number <= _PILOT, 1, time_scale(low, high, path))
         steps = jnp.where(number == 0, _PILOT, steps)
         state, flag = coast(system, before, time, steps)
-        wider = jnp.minimum(low, state), jnp.maximum(high, state), path + jnp.abs(state - before)
+        moved = jnp.abs(system.space.difference(state, before))
+        wider = jnp.minimum(low, state), jnp.maximum(high, state), path + moved
         measures = jax.tree.map(
             lambda first, new, old: jnp.where(
                 number == 0, first, jnp.where(number <= _PILOT, new, old)
@@ -241,7 +267,7 @@ def _displaced_seed(
     system: System, seeds: Array, jitter: Noise, signs: Array, steps: Array, lane: Array
 ) -> tuple:
     seed = _seed(seeds, jitter, lane)
-    start = displaced(seed, jitter(lane, jnp.int32(0)), system.domain)
+    start = system.space.displaced(seed, jitter(lane, jnp.int32(0)))
     # What is never negative, such as a population, may have no attractor on the other side.
     return jnp.where(signs * start < 0, -start, start), jnp.bool_(False)
 

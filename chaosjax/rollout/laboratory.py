@@ -1,19 +1,20 @@
 """The two ends of a laboratory run: a jiggled recording to fit, and the measures of a real run."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
+from jaxtyping import Float
 
 from ..core import batch, lanes
 from ..core.checks import ChaosError, as_count, as_numbers, as_positive, as_rng, as_states
 from ..core.memory import require_memory
 from ..core.precision import cast
-from ..core.types import ArrayLike
-from ..systems.actuators import Actuator, as_actuator, spanning
-from ..systems.orbit import Goal, as_goal
+from ..core.types import ArrayLike, Scalar
+from ..goals.orbit import GoalLike, Orbit, as_goal
+from ..systems.actuators import Actuator, as_actuator
+from ..systems.space import Space
 from ..systems.system import System, as_system
 from .floats import faithfully
 from .free import as_starts, is_bounded
@@ -23,21 +24,31 @@ from .tally import DWELL, Criterion, Tally
 
 def jiggle(
     system: System, actuator: Actuator, steps: int, *, discard: int = 100, key: Array | None = None
-) -> tuple[Array, Array]:
-    """The states `(steps, d)` of a run under random controls, and the control after each.
+) -> tuple[Float[Array, "steps d"], Float[Array, "steps m"]]:
+    """A run under random controls, which stands in for the experiment that `cx.fit_model` needs.
 
-    The controls are drawn evenly from within the bound. This stands in for the experiment that
-    `cx.fit_model` needs.
+    Args:
+        system: Any system with a `start`.
+        actuator: One with a bound. The controls are drawn evenly from within it.
+        steps: How many states to return.
+        discard: How many steps to run first.
+        key: Seeds the controls.
+
+    Returns:
+        The states `(steps, d)`, and the control after each, `(steps, m)`.
+
+    Raises:
+        ChaosError: If the orbit diverges under these controls.
     """
     (start,), _ = as_starts(as_system(system), None)
-    actuator = as_actuator(actuator, len(start))
-    limits = np.abs(spanning(actuator, len(start), 3, "jiggle")).max(axis=0)
+    actuator = as_actuator(actuator, len(start), system)
+    actuator.require_bound(len(start), "jiggle")
     total = as_count("steps", steps) + as_count("discard", discard, least=0)
     require_memory(f"A run of {total:,} steps", 32.0 * total * len(start), "ask for fewer steps")
-    controls = as_rng(key).uniform(-limits, limits, (total, len(limits)))
+    controls = actuator.bounds.drawn(actuator.size(len(start)), total, as_rng(key))
     system = system.stamped(len(start)).audited(start[None])
 
-    def compute(system: System, dtype: Any) -> tuple:
+    def compute(system: System, dtype: DTypeLike) -> tuple:
         return batch.run(_driven, *cast((system, actuator, start, controls), dtype))
 
     states, applied, bounded, inaccurate = faithfully(compute, system, len(start))
@@ -63,7 +74,7 @@ def _driven(system: System, actuator: Actuator, start: Array, controls: Array) -
 def score(
     states: ArrayLike,
     controls: ArrayLike,
-    goal: Goal,
+    goal: GoalLike,
     *,
     tol: ArrayLike,
     dwell: int = DWELL,
@@ -77,6 +88,12 @@ def score(
         controls: The u applied after each state, `(steps, m)`. One after the last is ignored.
         goal, tol, dwell, switch_on: As for `simulate`.
         dt: The time between samples, if u is a force, whose effort counts that time.
+
+    Returns:
+        The measures, as for one start.
+
+    Raises:
+        ChaosError: If the lengths do not match, or the run is no longer than `dwell`.
 
     Example:
         >>> run = cx.score([0.2, 0.5, 0.75, 0.75], [0.1, 0.1, 0], goal=0.75, tol=0.01, dwell=2)
@@ -103,10 +120,11 @@ def score(
     no = np.False_
     measures |= {"escaped": no, "inaccurate": no, "final": states[-1], "states": states}
     fields = jax.tree.map(lambda x: np.array(x)[None], measures | {"controls": controls})
-    return Result(**jax.device_put(fields), switch_on=first)
+    space = goal.space if isinstance(goal, Orbit) else Space()
+    return Result(**jax.device_put(fields), switch_on=first, space=space)
 
 
-def _measures(criterion: Criterion, states: Array, controls: Array, elapsed: Any) -> dict:
+def _measures(criterion: Criterion, states: Array, controls: Array, elapsed: Scalar | None) -> dict:
     timed, steps = elapsed is not None, jnp.int32(len(controls))
 
     def step(index: Array, tally: Tally) -> Tally:

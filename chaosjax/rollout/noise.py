@@ -14,6 +14,7 @@ from ..core import lanes
 from ..core.checks import is_traced
 from ..core.types import Numbers
 
+# Threefry-2x32's own constants.
 _ROTATIONS = ((13, 15, 26, 6), (17, 29, 16, 24))
 
 
@@ -51,13 +52,3 @@ def threefry(keys: Numbers, first: Numbers, second: Numbers) -> tuple[Numbers, N
             b = ((b << turn) | (b >> (32 - turn))) ^ a
         a, b = a + schedule[group % 3], b + schedule[(group + 1) % 3] + group
     return a, b
-
-
-def displaced(state: Array, shift: Array, domain: tuple[Numbers, Numbers] | None) -> Array:
-    """`state + shift`, reflected back where the shift alone takes it out of the domain."""
-    moved = state + shift
-    if domain is None:
-        return moved
-    low, high = domain
-    mirrored = 2 * lanes.clip(moved, low, high) - moved
-    return jnp.where((state >= low) & (state <= high), lanes.clip(mirrored, low, high), moved)

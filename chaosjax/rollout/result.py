@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 import equinox as eqx
 import numpy as np
 from jax import Array
+from jaxtyping import Bool, Float, Int
 
 from ..core.checks import is_traced
+from ..systems.space import Space
 from .totals import Totals
 
 if TYPE_CHECKING:
@@ -35,33 +37,45 @@ class Result(eqx.Module):
         controls: With `record=True`, `(n, steps, m)`: the u that took effect at each step.
             It counts as zero from the step of an escape on.
         switch_on: The step at which control began.
+        space: Says which components of `states` and `final` are angles.
     """
 
-    capture_time: Array
-    held: Array
-    losses: Array
-    effort: Array
-    holding: Array
-    peak: Array
-    escaped: Array
-    inaccurate: Array
-    final: Array
-    capture_duration: Array | None = None
-    states: Array | None = None
-    controls: Array | None = None
+    capture_time: Float[Array, " n"]
+    held: Bool[Array, " n"]
+    losses: Int[Array, " n"]
+    effort: Float[Array, " n"]
+    holding: Float[Array, " n"]
+    peak: Float[Array, " n"]
+    escaped: Bool[Array, " n"]
+    inaccurate: Bool[Array, " n"]
+    final: Float[Array, "n d"]
+    capture_duration: Float[Array, " n"] | None = None
+    states: Float[Array, "n steps+1 d"] | None = None
+    controls: Float[Array, "n steps m"] | None = None
     switch_on: int = eqx.field(static=True, default=0)
+    space: Space = eqx.field(default_factory=Space)
+
+    @classmethod
+    def of(cls, arrays: dict[str, Array]) -> "Result":
+        return cls(**arrays)  # type: ignore[arg-type]
 
     def summary(self) -> dict[str, float]:
         """The figures that printing shows.
 
-        `held_low` and `held_high` are Wilson's 95% interval. The quantiles of the capture time
-        are over all starts, with a failure as infinity. Means are over those captured, and
-        `capture_mean_low` and `capture_mean_high` are the 95% interval of the mean time.
+        Returns:
+            A dict of numbers. `held_low` and `held_high` are Wilson's 95% interval. The quantiles
+            of the capture time are over all starts, with a failure as infinity. Means are over
+            those captured, and `capture_mean_low` and `capture_mean_high` are the 95% interval of
+            the mean time.
         """
         return Totals.of(self).summary()
 
     def to_frame(self) -> "pd.DataFrame":
-        """A table with one row a start. The last state is in `final_0`, `final_1` and so on."""
+        """The measures as a table.
+
+        Returns:
+            One row a start. The last state is in `final_0`, `final_1` and so on.
+        """
         import pandas as pd
 
         fields = {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
@@ -79,8 +93,8 @@ class Result(eqx.Module):
             for name in ("capture_median", "capture_90", "capture_99")
         )
         lines = {
-            "held": f"{_percent(s['held'])} of {s['starts']:,} starts "
-            f"(95% interval {_percent(s['held_low'])} to {_percent(s['held_high'])})",
+            "held": f"{percent(s['held'])} of {s['starts']:,} starts "
+            f"(95% interval {percent(s['held_low'])} to {percent(s['held_high'])})",
             "capture": f"median {median}, 90% {most}, 99% {nearly_all}",
         }
         if not np.isnan(s["capture_mean"]):
@@ -95,6 +109,6 @@ class Result(eqx.Module):
         return "\n".join(f"{name:<8} {text}" for name, text in lines.items())
 
 
-def _percent(share: float) -> str:
+def percent(share: float) -> str:
     """Rounded, but never up to 100% or down to 0%."""
     return f"{share:.0%}" if share in (0, 1) else f"{min(max(share, 0.0001), 0.9999):.2%}"

@@ -2,12 +2,14 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import DTypeLike
+from jaxtyping import PyTree
 
 from ..core import batch, lanes
 from ..core.digest import Digest, of_program
@@ -15,6 +17,7 @@ from ..core.jaxprs import trace
 from ..core.precision import cast
 from ..core.stages import Staged
 from ..core.stamps import analysed, partition
+from ..core.types import Numbers
 from ..systems.actuators import Force
 from ..systems.system import System
 from .floats import faithfully
@@ -23,22 +26,22 @@ from .result import Result
 from .tally import Tally
 
 # Gives one trajectory its own loop, from the shared one and that trajectory's values.
-Variation = Callable[[Loop, Any], Loop]
+Variation = Callable[[Loop, PyTree], Loop]
 
 
 def roll_out(
     loop: Loop,
-    starts: Any,
-    numbers: Any,
-    dtype: Any,
+    starts: Numbers,
+    numbers: Numbers,
+    dtype: DTypeLike,
     vary: Variation | None = None,
-    values: Any = (),
+    values: PyTree = (),
 ) -> Result:
     """The results from `(n, d)` starts, whose `numbers` seed their noise."""
     costly = loop.record or loop.controller.costly or loop.system.continuous
     width, dimension = batch.COSTLY if costly else batch.CHEAP, starts.shape[1]
 
-    def compute(system: System, dtype: Any) -> Result:
+    def compute(system: System, dtype: DTypeLike) -> Result:
         shared = cast(dataclasses.replace(loop, system=system), dtype), vary
         items = cast((starts, numbers, values), dtype)
         if loop.record or loop.transformed:
@@ -49,20 +52,20 @@ def roll_out(
     return faithfully(compute, loop.system, dimension, dtype)
 
 
-def program_digest(loop: Loop, dimension: int, vary: Variation, values: Any) -> Digest:
+def program_digest(loop: Loop, dimension: int, vary: Variation, values: PyTree) -> Digest:
     """Of the program that `roll_out` runs, for any values of the loop's arrays."""
     values = jax.tree.map(lambda x: x[0], values)
     return analysed(_digest, np.int32(0), loop, vary, np.zeros(dimension), np.uint32(0), values)
 
 
-def _digest(*arguments: Any) -> Digest:
+def _digest(*arguments: PyTree) -> Digest:
     arrays, static = partition(arguments, watched=False)
     return of_program(trace(lambda arrays: _IN_STAGES.whole(*static.combined(arrays)), arrays)[0])
 
 
 class _Carry(NamedTuple):
     plant: Plant
-    memory: Any
+    memory: PyTree
     tally: Tally
 
 
@@ -70,7 +73,7 @@ class _Run:
     """One trajectory. A step returns its carry, and the state and the control to record."""
 
     def __init__(
-        self, loop: Loop, vary: Variation | None, start: Array, number: Array, values: Any
+        self, loop: Loop, vary: Variation | None, start: Array, number: Array, values: PyTree
     ) -> None:
         self.loop = loop if vary is None else vary(loop, values)
         self.start, self.lane = start, self.loop.lane(start, number)
@@ -92,12 +95,12 @@ class _Run:
         tally = self._judged(carry, step).paid(u, elapsed, self.sustained)
         return _Carry(plant, memory, tally), (plant.shown(), u)
 
-    def result(self, carry: _Carry, **record: Any) -> Result:
+    def result(self, carry: _Carry, **record: Array) -> Result:
         plant, steps, dwell = carry.plant, jnp.int32(self.loop.steps), self.loop.criterion.dwell
         measures = self._judged(carry, steps).measures(steps, dwell, self.size, self.sustained)
         inaccurate = jnp.bool_(False) if plant.inaccurate is None else plant.inaccurate
-        flags: Any = {"escaped": plant.escaped, "inaccurate": inaccurate & ~plant.escaped}
-        return Result(**measures, **record, **flags, final=plant.shown())
+        measures |= record | {"escaped": plant.escaped, "inaccurate": inaccurate & ~plant.escaped}
+        return Result.of(measures | {"final": plant.shown()})
 
     def _judged(self, carry: _Carry, step: Array) -> Tally:
         state = self.loop.judged(carry.plant)
@@ -106,13 +109,13 @@ class _Run:
         return carry.tally.saw(state, step, self.loop.criterion)
 
 
-def _scanned(*arguments: Any) -> Result:
+def _scanned(*arguments: PyTree) -> Result:
     """All the steps in loops of a fixed length, which records and reverse mode need."""
     run = _Run(*arguments)
     loop = run.loop
     histories = [(run.start[None], jnp.zeros((0, run.size), run.start.dtype))]
 
-    def scan(step: Callable, init: Any, count: int) -> Any:
+    def scan(step: Callable, init: PyTree, count: int) -> PyTree:
         body = step if loop.record else lambda index, carry: (step(index, carry)[0], None)
         carry, history = lanes.scan(body, init, count, checkpoint=loop.transformed)
         histories.append(history)
@@ -120,20 +123,20 @@ def _scanned(*arguments: Any) -> Result:
 
     plant = loop.begin(run.start)
     if loop.switch_on is not None:
-        plant = scan(run.free_step, plant, loop.switch_on)
-    carry = scan(run.controlled_step, run.switched_on(plant), loop.steps)
+        plant = scan(run.free_step, plant, int(loop.switch_on))
+    carry = scan(run.controlled_step, run.switched_on(plant), int(loop.steps))
     if not loop.record:
         return run.result(carry)
     states, controls = map(jnp.concatenate, zip(*histories, strict=True))
     return run.result(carry, states=states, controls=controls)
 
 
-def _begin(*arguments: Any) -> _Carry:
+def _begin(*arguments: PyTree) -> _Carry:
     run = _Run(*arguments)
     return run.switched_on(run.loop.begin(run.start))
 
 
-def _advance(*arguments: Any) -> _Carry:
+def _advance(*arguments: PyTree) -> _Carry:
     run, (carry, first, last) = _Run(*arguments[:-3]), arguments[-3:]
     if run.loop.switch_on is not None:
         free = jnp.minimum(last, run.first)
@@ -145,7 +148,7 @@ def _advance(*arguments: Any) -> _Carry:
     return lanes.repeat(lambda i, carry: run.controlled_step(i, carry)[0], carry, last, first)
 
 
-def _finish(*arguments: Any) -> Result:
+def _finish(*arguments: PyTree) -> Result:
     return _Run(*arguments[:-1]).result(arguments[-1])
 
 

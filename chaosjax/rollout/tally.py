@@ -1,31 +1,33 @@
 """The measures of one controlled trajectory, kept up step by step in constant memory."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from ..core import lanes
 from ..core.checks import as_count, as_levels
-from ..core.types import Numbers
-from ..systems.orbit import Cycle, Orbit
+from ..core.types import ArrayLike, Control, Levels, Numbers, Scalar, State
+from ..goals.goal import Goal
 
+# A free orbit all but never stays beside an unstable one for so many steps by chance.
 DWELL = 50
 
 
 class Criterion(NamedTuple):
     """A capture is `dwell` states in a row, each within `tol` of the goal's next point."""
 
-    goal: Orbit
-    tol: Array
+    goal: Goal
+    tol: Levels
     dwell: Numbers
 
     @staticmethod
-    def of(goal: Orbit, tol: Any, dwell: Any) -> "Criterion":
-        """From the user's arguments. The goal's multipliers stay out of the compiled loop."""
-        tol, dwell = as_levels("tol", tol, goal.dimension), as_count("dwell", dwell)
-        return Criterion(type(goal)(goal.points), tol, np.int32(dwell))
+    def of(goal: Goal, tol: ArrayLike, dwell: int) -> "Criterion":
+        """From the user's arguments."""
+        levels = as_levels("tol", tol, goal.dimension)
+        return Criterion(goal.bare(), levels, np.int32(as_count("dwell", dwell)))
 
 
 class Tally(NamedTuple):
@@ -45,19 +47,18 @@ class Tally(NamedTuple):
     peak: Array
 
     @staticmethod
-    def begin(goal: Orbit, timed: bool, dtype: jnp.dtype) -> "Tally":
+    def begin(goal: Goal, timed: bool, dtype: DTypeLike) -> "Tally":
         zero, costs = jnp.int32(0), jnp.zeros(1 + timed, dtype)
-        phase = costs[0] if isinstance(goal, Cycle) else zero if goal.period > 1 else None
-        return Tally(zero, phase, zero - 1, zero, costs, costs, costs[0])
+        return Tally(zero, goal.first_phase(dtype), zero - 1, zero, costs, costs, costs[0])
 
-    def saw(self, state: Array, step: Array, criterion: Criterion) -> "Tally":
+    def saw(self, state: State, step: Array, criterion: Criterion) -> "Tally":
         """Take account of the state at `step`."""
         goal, tol, dwell = criterion
 
         in_turn, near, onward, anew = goal.follow(state, self.phase, tol)
         goes_on = in_turn & (self.streak > 0)
         streak = jnp.where(goes_on, self.streak + 1, near.astype(jnp.int32))
-        phase = None if self.phase is None else jnp.where(goes_on, onward, anew)
+        phase = None if onward is None or anew is None else jnp.where(goes_on, onward, anew)
 
         waiting = self.captured < 0
         afresh = waiting & ~goes_on
@@ -71,7 +72,7 @@ class Tally(NamedTuple):
             peak=self.peak,
         )
 
-    def paid(self, u: Array, elapsed: Array | None, sustained: bool) -> "Tally":
+    def paid(self, u: Control, elapsed: Scalar | None, sustained: bool) -> "Tally":
         """Take account of a control, which is `sustained` if it acts throughout the sample."""
         energy = jnp.sum(u * u)
         costs = (
@@ -80,7 +81,9 @@ class Tally(NamedTuple):
         peak = lanes.larger(lanes.norm(u), self.peak)
         return self._replace(since=self.since + jnp.array(costs), peak=peak)
 
-    def measures(self, steps: Array, dwell: Array, size: int, sustained: bool) -> dict[str, Any]:
+    def measures(
+        self, steps: Array, dwell: Numbers, size: int, sustained: bool
+    ) -> dict[str, Array]:
         """The result's fields, after `steps` controls of `size` components."""
         captured = self.captured >= 0
         span = self.since[1] if sustained else (steps - self.captured).astype(self.peak.dtype)

@@ -1,29 +1,39 @@
-"""The summary of a batch, kept as sums that batches can be added up in."""
+"""The summary of a batch, kept as sums so that several batches can be combined."""
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from jaxtyping import Float, Int
+
+if TYPE_CHECKING:
+    from .result import Result
 
 _Z = 1.959964  # The normal quantile of a 95% interval.
-# Quantiles of the peaks that a batch hands on, so that a median is right to 0.01% of the starts.
+# How many quantiles of the peaks are kept when batches are combined. With so many, the rank of the
+# median is right to 0.01% of the starts.
 _KEPT = 2**14
 _QUANTILES = {"capture_median": 0.5, "capture_90": 0.9, "capture_99": 0.99}
 
 
 class Totals(NamedTuple):
-    """`captures[t]` counts the starts captured at step t, and `sums` has all else that adds up.
+    """The sums from which a summary is computed.
 
-    `peaks` has each start's peak or, once batches are added, quantiles with their `weights`.
+    Attributes:
+        captures: Item t is the number of starts that were captured at step t.
+        sums: The other counts and measures, each summed over the starts.
+        peak: The largest control of any start.
+        peaks: Each start's largest control or, once batches are combined, quantiles of those.
+        weights: How many starts each of those quantiles stands for.
     """
 
-    captures: np.ndarray
+    captures: Int[np.ndarray, " steps"]
     sums: dict[str, float]
     peak: float
-    peaks: np.ndarray
-    weights: np.ndarray | None = None
+    peaks: Float[np.ndarray, " n"]
+    weights: Float[np.ndarray, " n"] | None = None
 
     @staticmethod
-    def of(result: Any, part: Any = slice(None)) -> "Totals":
+    def of(result: "Result", part: slice = slice(None)) -> "Totals":
         """The totals of a `Result`'s starts, or of a slice of them."""
 
         def field(name: str) -> np.ndarray:
@@ -47,26 +57,28 @@ class Totals(NamedTuple):
         return Totals(captures, sums, max(self.peak, other.peak), *map(np.concatenate, pairs))
 
     def _thinned(self) -> tuple[np.ndarray, np.ndarray]:
+        """At most `_KEPT` evenly spaced quantiles of the peaks, and their weights."""
         count = int(min(_KEPT, self.sums["starts"]))
-        return self._quantiles((np.arange(count) + 0.5) / count), np.full(
-            count, self.sums["starts"] / count
-        )
+        quantiles = self._quantiles((np.arange(count) + 0.5) / count)
+        return quantiles, np.full(count, self.sums["starts"] / count)
 
-    def _quantiles(self, shares: Any) -> np.ndarray:
+    def _quantiles(self, shares: float | Float[np.ndarray, " quantiles"]) -> np.ndarray:
         if self.weights is None:
-            return np.sort(self.peaks)[(shares * len(self.peaks)).astype(int)]
+            return np.sort(self.peaks)[np.asarray(shares * len(self.peaks)).astype(int)]
         return np.quantile(self.peaks, shares, weights=self.weights, method="inverted_cdf")
 
     def summary(self) -> dict[str, float]:
         sums, steps = self.sums, np.arange(len(self.captures))
         count, captured = sums["starts"], int(self.captures.sum()) or np.nan
         share = sums["held"] / count
+        # Wilson's score interval for the share of starts that are held.
         centre = (share + _Z**2 / (2 * count)) / (1 + _Z**2 / count)
         spread = (
             _Z
             * (share * (1 - share) / count + (_Z / (2 * count)) ** 2) ** 0.5
             / (1 + _Z**2 / count)
         )
+        # The 1e-9 keeps rounding in `q * count` from moving a quantile to the next step.
         places = np.searchsorted(
             self.captures.cumsum(), [q * count - 1e-9 for q in _QUANTILES.values()]
         )

@@ -8,9 +8,9 @@ computes.
 import dataclasses
 import json
 import uuid
-from typing import Any
 
 import numpy as np
+from jax.typing import DTypeLike
 
 from ..core import digest
 from ..files.folders import Cell, Row, is_same, machine
@@ -19,7 +19,7 @@ from ..rollout.runs import program_digest
 from .trials import Starts, varied, varied_values
 
 
-def identity(loop: Loop, starts: Starts, trials: list[dict], dtype: Any) -> dict[str, str]:
+def identity(loop: Loop, starts: Starts, trials: list[dict], dtype: DTypeLike) -> dict[str, str]:
     """A digest of each thing that a design's rows depend on."""
     states = starts.block(0, 16) if starts.states is None else starts.states
     program = program_digest(loop, starts.dimension, varied, varied_values(trials[:1], 1))
@@ -51,8 +51,9 @@ def difference(stored: Cell, row: Row, present: dict[str, str]) -> str | None:
     return f"with another {' and '.join(names)}"
 
 
-def _agree(a: Row, b: Row) -> bool:
+def _agree(*rows: Row) -> bool:
     """Whether two summaries could be samples of one experiment."""
+    a, b = ({name: x for name, x in row.items() if not isinstance(x, str)} for row in rows)
 
     def overlap(name: str) -> bool:
         # Intervals half as wide again as the 95% ones make a false alarm rarer than 1 in 10,000.

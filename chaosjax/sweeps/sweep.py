@@ -2,13 +2,14 @@
 
 import itertools
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeAlias
 
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from ..core.checks import (
     ChaosError,
@@ -24,9 +25,9 @@ from ..core.checks import (
 from ..core.progress import progress_bar
 from ..core.types import ArrayLike
 from ..files.folders import Folder, as_table, machine
-from ..rollout.controller import as_controller
+from ..rollout.controller import ControllerLike, as_controller
 from ..rollout.loop import Loop
-from ..rollout.simulate import NOISES, prepare, simulate
+from ..rollout.simulate import NOISES, Options, prepare, simulate
 from ..systems.system import System, as_system
 from .job import Job
 from .trials import Starts
@@ -34,8 +35,12 @@ from .trials import Starts
 if TYPE_CHECKING:
     import pandas as pd
 
+# From each axis's name to its values.
+Axes: TypeAlias = Mapping[str, Collection]
+
+# A table of more rows would take gigabytes.
 _MOST_CELLS = 10**6
-_DEFAULTS: Any = simulate.__kwdefaults__
+_DEFAULTS = simulate.__kwdefaults__ or {}
 _OPTIONS = ("dwell", "switch_on", "observe", "goal", "check", *NOISES)
 # Columns of the summary that an axis could be named as.
 _TAKEN = {"starts", "held", "escaped", "inaccurate", "key", "error"}
@@ -43,22 +48,21 @@ _TAKEN = {"starts", "held", "escaped", "inaccurate", "key", "error"}
 
 def sweep(
     system: System,
-    controller: Any,
+    controller: ControllerLike | Callable[..., ControllerLike],
     starts: ArrayLike,
     *,
-    design: Mapping[str, Any] | None = None,
-    trial: Mapping[str, Any] | None = None,
+    design: Axes | None = None,
+    trial: Axes | None = None,
     steps: int,
-    tol: ArrayLike | None = None,
+    tol: ArrayLike | Callable[..., ArrayLike] | None = None,
     key: Array | None = None,
     folder: str | Path | None = None,
     progress: bool = True,
-    dtype: Any = float,
-    **options: Any,
+    dtype: DTypeLike = float,
+    **options: object,
 ) -> "pd.DataFrame":
     """Simulate every combination of the axes' values, and give a row for each.
 
-    A row has the axes' values, `Result.summary()`, the `key`, and an `error` if the design failed.
     Every cell has the same starts and the same key, so its row is what `simulate` gives.
 
     Args:
@@ -73,6 +77,13 @@ def sweep(
         folder: Stores cells as they finish, for `cx.load`. The same call then resumes where it
             stopped: it makes the finished controllers again, to check that they are the same.
         progress: Whether to show a progress bar.
+
+    Returns:
+        A table. A row has the axes' values, `Result.summary()`, the `key`, and an `error` if the
+        design failed.
+
+    Raises:
+        ChaosError: If an axis is unknown, or the folder holds another experiment.
     """
     system, key = as_system(system), as_key(key)
     design, trial = as_axes("design", design), as_axes("trial", trial)
@@ -98,11 +109,12 @@ def sweep(
 
     def build(values: dict) -> Loop | str:
         try:
-            made = controller(**values) if design else controller
+            made = controller(**values) if design and callable(controller) else controller
         except (ValueError, ArithmeticError, RuntimeError) as error:
             return str(error) or repr(error)
         given = {"tol": tol(**values) if callable(tol) else tol}
-        return prepare(system, made, sample, **settings | given | levels)[0]
+        chosen = Options(**settings | given | levels)  # type: ignore[arg-type]
+        return prepare(system, as_controller(made), sample, chosen)[0]
 
     # With seeds as an axis, each row has a key of its own.
     words = "" if "seed" in trial else "{}:{}".format(*np.asarray(jax.random.key_data(key)))
@@ -113,7 +125,7 @@ def sweep(
     return table
 
 
-def as_axes(kind: str, axes: Any) -> dict[str, list]:
+def as_axes(kind: str, axes: Axes | None) -> dict[str, list]:
     axes = {} if axes is None else axes
     require_type(kind, axes, Mapping, "a dict from names to lists of values")
     listed = {}
@@ -130,7 +142,7 @@ def _grid(axes: dict[str, list]) -> list[dict]:
 
 
 def _require_fitting(
-    system: System, controller: Any, design: dict, trial: dict, tol: Any, options: dict
+    system: System, controller: object, design: dict, trial: dict, tol: object, options: dict
 ) -> None:
     if unknown := set(options) - set(_OPTIONS):
         raise ChaosError(f"A sweep takes {', '.join(_OPTIONS)}, but not {', '.join(unknown)}.")

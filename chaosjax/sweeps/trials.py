@@ -2,18 +2,20 @@
 
 import dataclasses
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 
 from ..core.precision import cast
-from ..rollout.free import sample_attractor
+from ..rollout.free import as_starts, sample_attractor
 from ..rollout.loop import Loop
+from ..rollout.noise import Noise
 from ..rollout.runs import roll_out
-from ..rollout.simulate import NOISES, as_noise
+from ..rollout.simulate import NOISES
 from ..rollout.totals import Totals
 from ..systems.system import System
 
@@ -30,8 +32,8 @@ class Starts(NamedTuple):
     key: Array
 
     @property
-    def dimension(self) -> Any:
-        return self.system.dimension if self.states is None else self.states.shape[1]
+    def dimension(self) -> int:
+        return (as_starts(self.system, None)[0] if self.states is None else self.states).shape[1]
 
     def block(self, first: int, count: int) -> np.ndarray:
         if self.states is not None:
@@ -41,7 +43,7 @@ class Starts(NamedTuple):
 
 
 def run_trials(
-    loop: Loop, starts: Starts, cells: list[dict], dtype: Any
+    loop: Loop, starts: Starts, cells: list[dict], dtype: DTypeLike
 ) -> Iterator[list[dict[str, float]]]:
     """The summaries of the cells, in their order, a group at a time.
 
@@ -59,7 +61,7 @@ def run_trials(
 
 
 def _totals(
-    loop: Loop, states: np.ndarray, first: int, cells: list[dict], dtype: Any
+    loop: Loop, states: np.ndarray, first: int, cells: list[dict], dtype: DTypeLike
 ) -> list[Totals]:
     count, numbers = len(states), np.arange(first, first + len(states), dtype=np.uint32)
     starts, numbers = np.tile(states, (len(cells), 1)), np.tile(numbers, len(cells))
@@ -80,16 +82,19 @@ def varied(loop: Loop, values: dict[str, Array]) -> Loop:
         tol = changes.pop("tol") + 0 * loop.criterion.tol
         loop = dataclasses.replace(loop, criterion=loop.criterion._replace(tol=tol))
     seed = changes.pop("seed", None)
-    for stream, name in enumerate(NOISES):
-        noise, level = getattr(loop, name), changes.pop(name, None)
+    noises = [loop.sensor.noise, loop.process_noise]
+    for stream, (name, noise) in enumerate(zip(NOISES, noises, strict=True)):
+        level = changes.pop(name, None)
         if noise is None:
             continue
         if level is not None:
             noise = eqx.tree_at(lambda noise: noise.levels, noise, level + 0 * noise.levels)
         if seed is not None:
-            keys = as_noise(name, 1, len(noise.levels), jax.random.key(seed), stream).keys  # type: ignore[union-attr]
+            keys = Noise(noise.levels, jax.random.key(seed), stream).keys
             noise = eqx.tree_at(lambda noise: noise.keys, noise, keys)
-        loop = dataclasses.replace(loop, **{name: noise})
+        noises[stream] = noise
+    sensor = dataclasses.replace(loop.sensor, noise=noises[0])
+    loop = dataclasses.replace(loop, sensor=sensor, process_noise=noises[1])
     if changes:
         dtype = loop.criterion.tol.dtype
         system = cast(loop.system.with_params({**loop.system.params, **changes}), dtype)

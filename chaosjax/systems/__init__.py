@@ -1,15 +1,29 @@
-"""Systems, actuators and orbits. The names here are the catalogue of ready-made systems."""
+"""Systems and actuators. The names here are the catalogue of ready-made systems."""
 
-from .catalogue import Chua, Duffing, Henon, Ikeda, Logistic, Lorenz, PaperNetwork, Rossler, Tent
+from .catalogue import (
+    Chua,
+    DoubleRotor,
+    Duffing,
+    Henon,
+    Ikeda,
+    Logistic,
+    Lorenz,
+    PaperNetwork,
+    Pendulum,
+    Rossler,
+    Tent,
+)
 
 __all__ = [
     "Chua",
+    "DoubleRotor",
     "Duffing",
     "Henon",
     "Ikeda",
     "Logistic",
     "Lorenz",
     "PaperNetwork",
+    "Pendulum",
     "Rossler",
     "Tent",
 ]

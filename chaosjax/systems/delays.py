@@ -1,4 +1,4 @@
-"""Tell delay coordinates, which no actuator can move one by one, from a system's own state."""
+"""Recognise delay coordinates, whose components no actuator can move one by one."""
 
 import collections
 from collections.abc import Sequence
@@ -8,7 +8,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from ..core.checks import ChaosError
 
-# So many equal values in a row are no accident, even in coarsely quantised data.
+# How many consecutive values must match to suggest a lag. So many do not match by chance, even in
+# coarsely quantised data.
 _COMPARED = 24
 # Values from recent results of `cx.embed` with a delay of one sample. Nothing else tells them from
 # the true state of a map such as x' = 1 - a x² + b y, y' = x.
@@ -33,7 +34,8 @@ def is_delayed(recordings: Sequence[np.ndarray]) -> bool:
 
 
 def note_embedded(signal: np.ndarray) -> None:
-    """Remember enough of a signal to know its delay coordinates again, in any copy or part."""
+    """Remember some values of a signal, to recognise any copy or part of its delay coordinates."""
+    # At most 2^14 values of each signal are kept, which bounds the memory at 128 kB a signal.
     _EMBEDDED.append(signal[:: 1 + len(signal) // 2**14].copy())
 
 
@@ -45,6 +47,7 @@ def _lag(series: np.ndarray) -> int:
     for columns in (series, series[:, ::-1]):
         windows = sliding_window_view(columns[:, 1], count)[1 : len(series) // 2]
         candidates = np.flatnonzero(windows[:, 0] == columns[0, 0])
+        # Only the first few candidates are tested in full, since a periodic signal has many.
         for lag in 1 + candidates[(windows[candidates] == columns[:count, 0]).all(axis=1)][:8]:
             # Stretches that were joined end to end break the pattern in a few rows.
             if np.mean(columns[lag:, 1:] == columns[:-lag, :-1]) > 0.9:

@@ -8,29 +8,36 @@ no choice of units matters.
 import functools
 import math
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import diffrax
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Int, PyTree
 
 from ..core import lanes
 from ..core.reverse import by_jacobian
 from ..core.rounding import magnitude
+from ..core.types import Flag, Scalar, State
 from . import switches
 from .approach import ACROSS_KINK, Approach, read
 from .solver import Field, Stepper
 from .system import Sample
 
+# The most attempted steps in one sample, so that a stiff or singular flow ends with a flag instead
+# of running for ever.
 MAX_STEPS = 20_000
-# A component far from zero, such as a phase, counts as large as this many times its motion in a
-# sample, plus this share of its value. So an offset of a million motions costs no accuracy.
+# Errors are judged relative to a component's size. For one far from zero, such as a phase, that
+# size is capped at `_MOTIONS` times its motion in the sample plus `_OFFSET_SHARE` of its value. So
+# an offset of a million times the motion costs no accuracy.
 _MOTIONS, _OFFSET_SHARE = 30.0, 1e-4
-# A component that begins at zero has no size. This is far below that of any physical quantity.
+# The absolute tolerance of a component that begins at exactly zero, and so has no size to be
+# relative to. It is far below the size of any physical quantity.
 _NEGLIGIBLE = 1e-50
-# Where a pulse may begin, steps begin again at this share of their size, and grow fivefold.
+# Where a narrow pulse may begin, the steps restart at this share of their size so as not to pass
+# over it. They then grow fivefold each time, and so recover in about seven steps.
 _RESTART = 1e-5
 
 
@@ -38,18 +45,18 @@ class Point(NamedTuple):
     """Where an adaptive integration has got to.
 
     Attributes:
-        time: Counted from its beginning.
-        memory: The solver's.
-        size: The largest that each component has been.
-        probe: If derivatives are wanted, a small displacement that is carried along.
+        time: The time since the integration began.
+        memory: The solver's internal state.
+        size: The largest size of each component so far, by which its error is judged.
+        probe: If derivatives are wanted, a tangent vector whose error also limits the steps.
         approach: If there are switches, those around the state.
     """
 
-    time: Array
-    state: Array
-    memory: Any
-    size: Array
-    probe: Array | None
+    time: Scalar
+    state: State
+    memory: PyTree
+    size: State
+    probe: State | None
     approach: Approach | None
 
 
@@ -57,8 +64,8 @@ class Cursor(NamedTuple):
     """A point, and the size of the step to try from it: zero to stop."""
 
     point: Point
-    step_size: Array
-    attempts: Array
+    step_size: Scalar
+    attempts: Int[Array, ""]
 
 
 class Integrator:
@@ -71,46 +78,52 @@ class Integrator:
         self,
         field: Field,
         solver: diffrax.AbstractSolver,
-        state: Array,
-        time: Array,
-        span: Array,
-        tolerance: Array,
-        height: Callable[[Array], Array] | None = None,
+        state: State,
+        time: Scalar,
+        span: Scalar,
+        tolerance: Scalar,
+        height: Callable[[State], Scalar] | None = None,
     ) -> None:
         self.origin, self.start, self.span, self.height = time, state, span, height
         self.solver, self.true_field, self.floats = solver, field, jnp.finfo(state.dtype)
         self.survey = switches.survey(field, time, state)
+        # Rounding puts a tolerance near the machine's epsilon out of reach.
         self.tolerance = lanes.larger(tolerance, 100 * self.floats.eps)
         self.noise = self._noise()
         self.floor = self.floats.tiny + jnp.where(state == 0, _NEGLIGIBLE, 0).astype(state.dtype)
         self.stepper = self._stepper(self.field, state, self.noise)
-        # A step of a lower order is so much shorter.
+        # A low order needs far shorter steps, so each order under 4 gets ten times as many.
         self.most_steps = MAX_STEPS * 10 ** max(4 - self.stepper.order, 0)
 
-    def field(self, time: Array, state: Array) -> Array:
+    def field(self, time: Scalar, state: State) -> State:
         """The field, at a time counted from the beginning."""
         return self.true_field(self.origin + time, state)
 
     def _noise(self) -> Array:
-        """The field's rounding error, below which no step can bring its own."""
+        """The rounding error of each component of the field, which no step size can reduce."""
         terms = magnitude(self.true_field, self.origin, self.start)
         velocity = lax.stop_gradient(self.true_field(self.origin, self.start))
         resting = jnp.any(jnp.abs(velocity) < self.floats.eps**0.5 * terms)
-        # Near a rest, it also reaches the components that are driven by others. It has about one
-        # short step to do so, and the fast components of a stiff flow need far less.
+        # Near an equilibrium, rounding error in one component also reaches those that it drives. It
+        # is propagated for about one short step, which is far shorter for the fast components of a
+        # stiff flow.
         implicit = isinstance(self.solver, diffrax.AbstractImplicitSolver)
-        lapse = lax.stop_gradient(self.span) / (5e4 if implicit else 50)
+        duration = lax.stop_gradient(self.span) / (5e4 if implicit else 50)
 
         def spread() -> Array:
             def once(_: Array, terms: Array) -> Array:
-                return magnitude(self.true_field, self.origin, self.start, extra=lapse * terms)
+                return magnitude(self.true_field, self.origin, self.start, extra=duration * terms)
 
             return lanes.repeat(once, terms, 2)
 
         return self.floats.eps * jnp.where(resting, lanes.if_any(resting, spread), terms)
 
     def _stepper(self, field: Field, state: Array, noise: Array | float) -> Stepper:
-        """An implicit solver's roots get a hundredth of the tolerance, but must clear the noise."""
+        """A stepper for `field`, with tolerances for an implicit solver's root finder.
+
+        These are a hundredth of the step's tolerance, so that they add little to its error, but
+        well above the field's rounding `noise`, so that the iteration can converge.
+        """
         rtol = 0.01 * self.tolerance
         atol = rtol * jnp.abs(state) / lanes.larger(self.span, 1.0) + 1e4 * noise
         return Stepper(field, self.solver, len(state), rtol, atol + self.floats.tiny**0.5)
@@ -130,13 +143,15 @@ class Integrator:
         # These steps cannot shrink while a component passes through zero, so one that is within a
         # factor of 100 of the largest counts as equally large.
         excess = total - self.tolerance * jnp.minimum(lanes.norm(size), 100 * size)
-        doubtful = ~jnp.all(excess <= 0)
+        over_tolerance = ~jnp.all(excess <= 0)
 
+        # The rounding error is estimated only for a batch in which some sample needs it.
         def beyond_rounding() -> Array:
-            # Not `noise`, which would then be computed for every sample.
+            # Using `self.noise` here would compute it for every sample.
             return ~jnp.all(excess <= 10 * self.span * self._noise() + _NEGLIGIBLE)
 
-        return Sample(state, self.span, doubtful & lanes.if_any(doubtful, beyond_rounding), size)
+        inaccurate = over_tolerance & lanes.if_any(over_tolerance, beyond_rounding)
+        return Sample(state, self.span, inaccurate, size)
 
     def in_adaptive_steps(self, probed: bool) -> Sample:
         """The state after `span`."""
@@ -148,7 +163,8 @@ class Integrator:
         state = jnp.where(unfinished & grown, jnp.nan, end.state)
         return Sample(state, self.span, unfinished & ~grown, self.resolved_size(end))
 
-    def has_blown_up(self, point: Point) -> Array:
+    def has_blown_up(self, point: Point) -> Flag:
+        """Whether the state is not finite, or is 100 times the larger of 1 and the start's size."""
         return ~jnp.all(jnp.abs(point.state) < 100 * lanes.larger(lanes.norm(self.start), 1.0))
 
     def resolved_size(self, point: Point) -> Array:
@@ -175,7 +191,7 @@ class Integrator:
         point = Point(zero, state, memory, _OFFSET_SHARE * size, probe, approach)
         return Cursor(point, jnp.where(jnp.isfinite(state.sum()), first, 0), jnp.int32(0))
 
-    def attempt(self, at: Cursor, end: Array, share: float | None = None) -> Cursor:
+    def attempt(self, at: Cursor, end: Scalar, share: float | None = None) -> Cursor:
         """Try one step, no further than `end`, and choose the next one's size.
 
         The step may use `share` of the tolerance, by default one that suits its part of `span`.
@@ -193,8 +209,8 @@ class Integrator:
         return Cursor(point, lax.stop_gradient(jnp.where(goes_on, step_size, 0)), at.attempts + 1)
 
     def _trial(
-        self, point: Point, length: Array, end: Array, share: float | None
-    ) -> tuple[Point, Array]:
+        self, point: Point, length: Scalar, end: Scalar, share: float | None
+    ) -> tuple[Point, Scalar]:
         """The point after one step, and the step's error over that allowed."""
         time = jnp.where(point.time + length < end, point.time + length, end)
         h = time - point.time
@@ -202,24 +218,28 @@ class Integrator:
         size, probe = lanes.larger(self._size(state), point.size), None
         allowed = self.tolerance * (self._share(h) if share is None else share)
         allowed = allowed / ACROSS_KINK if self.survey.hidden else allowed
-        # The first move of a component is all error, by its own size. So it must be a short one.
+        # A component that leaves zero has no size yet, so any error would be too large. Its first
+        # step is accepted if it is very short.
         error = jnp.where((point.size == 0) & (h < 1e-6 * self.span), 0, error)
         excess = lanes.norm(error / (allowed * size + h * self.noise + self.floor))
         if point.probe is not None:
             probe, probe_error = self._probe(point, point.probe, time, size)
             excess = lanes.larger(probe_error / allowed, excess)
-        sound = (h > 0) & jnp.isfinite(error.sum() + state.sum())
-        return Point(time, state, memory, size, probe, None), jnp.where(sound, excess, jnp.inf)
+        valid = (h > 0) & jnp.isfinite(error.sum() + state.sum())
+        return Point(time, state, memory, size, probe, None), jnp.where(valid, excess, jnp.inf)
 
     def _size(self, state: Array) -> Array:
+        """The size of each component, relative to which its error is judged."""
         start, state = lax.stop_gradient((self.start, state))
         value = lanes.larger(jnp.abs(start), jnp.abs(state))
-        if not self.stepper.extrapolates:  # Its steps shrink in proportion to the error allowed.
+        # Without local extrapolation, steps shrink in proportion to the error allowed, so the
+        # stricter size below would cost too many.
+        if not self.stepper.extrapolates:
             return value
         moved = _MOTIONS * jnp.abs(state - start) + _OFFSET_SHARE * value
         return jnp.where(moved < value, moved, value)
 
-    def _share(self, h: Array) -> Array:
+    def _share(self, h: Scalar) -> Scalar:
         """The share of the tolerance that a step may use."""
         part = h * (1 / self.span)
         if not self.stepper.extrapolates:  # The estimates are the errors, and they add up.
@@ -229,10 +249,13 @@ class Integrator:
         # their tolerance, for samples from a hundredth of a turn to a whole one.
         return lanes.clip(25 * part * part, 3e-3 if self.stepper.order > 3 else 0.03, 0.25)
 
-    def _growth(self, excess: Array) -> Array:
+    def _growth(self, excess: Scalar) -> Scalar:
+        """The factor for the next step's size, after an error of `excess` times that allowed."""
         # Square roots stand in for the power 1/(order - 1), which has no SIMD form.
         for _ in range(math.ceil(math.log2(max(self.stepper.error_order - 1, 2)))):
             excess = jnp.sqrt(excess)
+        # As in the usual step-size controller, 0.9 is a safety factor against rejections, and the
+        # limits keep one unreliable estimate from changing the step too much.
         return lanes.clip(0.9 / excess, 0.05, 5.0)
 
     def _probe(self, point: Point, probe: Array, time: Array, size: Array) -> tuple[Array, Array]:
@@ -252,8 +275,8 @@ class Integrator:
         error = lanes.norm(error * weights) / lanes.larger(lanes.norm(probe * weights), length)
         error = jnp.where(jnp.isfinite(after.sum()), error, jnp.inf)
         # A field may have no derivative where it has a value.
-        sound = jnp.isfinite(linearised(t0, probe).sum())
-        return jnp.where(sound, after / length, probe), jnp.where(sound, error, 0)
+        valid = jnp.isfinite(linearised(t0, probe).sum())
+        return jnp.where(valid, after / length, probe), jnp.where(valid, error, 0)
 
     def _approach(
         self, time: Array, state: Array, step: Array, margin: Array, limit: Array
@@ -263,9 +286,14 @@ class Integrator:
         return Approach(reading, velocity, margin, limit)
 
     def _among_switches(
-        self, at: Cursor, approach: Approach, end: Array, share: float | None
-    ) -> tuple[Point, Point, Array, Array]:
-        """The points to go on from if a step fails and if it is good, which, and the next size."""
+        self, at: Cursor, approach: Approach, end: Scalar, share: float | None
+    ) -> tuple[Point, Point, Flag, Scalar]:
+        """Try one step of a field that has switches.
+
+        Returns:
+            The point to continue from if the step is rejected, the point if it is accepted, whether
+            it is accepted, and the size of the next step.
+        """
         point, usual = at.point, at.step_size
         length, hops = approach.step(usual, jnp.abs(self.origin) + point.time, self.tolerance)
         trial, excess = self._trial(point, length, end, share)
@@ -276,7 +304,8 @@ class Integrator:
         after = self._approach(trial.time, state, 5 * usual, approach.next_margin(hops), limit)
         excess, good, overshot = approach.judge(after, excess)
 
-        # A step that was cut short for a switch, or overshot one, says nothing against `usual`.
+        # A step that was cut short for a switch, or overshot one, is no reason to shrink the usual
+        # step.
         step_size = h * self._growth(excess)
         step_size = jnp.where(good & (h < 0.99 * usual), lanes.larger(step_size, usual), step_size)
         step_size = jnp.where(hops | overshot, usual, step_size)
@@ -294,20 +323,23 @@ class Integrator:
 
 
 def _unit(size: Array) -> Array:
-    """A size to measure each component in, where one of zero has none of its own."""
+    """The unit to measure each component in: its size, or 1 if that is practically zero."""
     return jnp.where(size > np.finfo(size.dtype).tiny ** 0.5, size, 1)
 
 
 def differentiable(integrate: Callable[..., Sample]) -> Callable[..., Sample]:
-    """`integrate(probed, ...)` without its first argument: it is probed when differentiated."""
+    """Make `integrate(probed, ...)` differentiable in any mode, and drop its first argument.
 
-    def in_floats(probed: bool, *arguments: Any) -> Array:
+    `probed` is true only under differentiation, when the steps must keep derivatives accurate too.
+    """
+
+    def in_floats(probed: bool, *arguments: PyTree) -> Array:
         state, elapsed, inaccurate, size = integrate(probed, *arguments)
         return jnp.concatenate([state, size, jnp.array([elapsed, inaccurate], state.dtype)])
 
     solve = by_jacobian(functools.partial(in_floats, False), functools.partial(in_floats, True))
 
-    def sample(*arguments: Any) -> Sample:
+    def sample(*arguments: PyTree) -> Sample:
         result = solve(*arguments)
         state, size = jnp.split(result[:-2], 2)
         return Sample(state, result[-2], result[-1] > 0, size)

@@ -1,35 +1,41 @@
 """The smooth pieces of each JAX primitive that has several."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.extend.core import JaxprEqn
 
 from ..core import jaxprs
+from ..core.types import Numbers
 
 
 class Switch(NamedTuple):
-    """Gaps that are positive within the present piece and zero at its borders, and its label."""
+    """The borders of the smooth piece that a point is in.
+
+    Attributes:
+        gaps: Switching functions, which are positive within the piece and zero at its borders.
+        label: A value that identifies the piece, and changes when a border is crossed.
+    """
 
     gaps: tuple[Array, ...]
     label: Array
 
 
 def side(difference: Array, above: Array | None = None) -> Switch:
-    """The switch where `difference` changes its sign. `above` says which side has the zero."""
+    """The switch where `difference` changes sign. `above` says if it counts as positive now."""
     above = difference >= 0 if above is None else above
     return Switch((jnp.where(above, difference, -difference),), above)
 
 
 def between(x: Array, below: Array | None = None) -> Switch:
-    """The switches at the whole numbers, of which `below` is the one under x."""
+    """The switches where x passes a whole number. `below` is the whole number under x."""
     below = jnp.floor(x) if below is None else below
     return Switch((x - below, below + 1 - x), below)
 
 
-def _winner(x: Array, axes: Sequence[int]) -> Switch:
+def _largest(x: Array, axes: Sequence[int]) -> Switch:
     """The switches at which another element becomes the largest."""
     x = jnp.moveaxis(x, tuple(axes), tuple(range(len(axes))))
     x = x.reshape(-1, *x.shape[len(axes) :])
@@ -38,11 +44,13 @@ def _winner(x: Array, axes: Sequence[int]) -> Switch:
 
 
 def _order(x: Array, axis: int) -> Switch:
+    """The switches at which two neighbours in the sorted order change places."""
     order = jnp.argsort(x, axis)
     return Switch((jnp.diff(jnp.take_along_axis(x, order, axis), axis=axis),), order)
 
 
-def jumps_of(equation: JaxprEqn, values: list[Any]) -> list[Switch]:
+def jumps_of(equation: JaxprEqn, values: list[Numbers]) -> list[Switch]:
+    """The switches at which the equation's result is discontinuous."""
     x, params = values[0], equation.params
     match equation.primitive.name:
         case "gt" | "ge":
@@ -65,7 +73,7 @@ def jumps_of(equation: JaxprEqn, values: list[Any]) -> list[Switch]:
         case "convert_element_type" if jnp.issubdtype(params["new_dtype"], jnp.integer):
             return [between(jnp.abs(x))]
         case "argmax" | "argmin" as name:
-            return [_winner(x if name == "argmax" else -x, params["axes"])]
+            return [_largest(x if name == "argmax" else -x, params["axes"])]
         case "sort" if len(values) > 1 and x.shape[params["dimension"]] > 1:
             return [_order(x, params["dimension"])]
         case "top_k" if x.shape[-1] > 1:
@@ -73,7 +81,8 @@ def jumps_of(equation: JaxprEqn, values: list[Any]) -> list[Switch]:
     return []
 
 
-def kinks_of(equation: JaxprEqn, values: list[Any]) -> list[Switch]:
+def kinks_of(equation: JaxprEqn, values: list[Numbers]) -> list[Switch]:
+    """The switches at which the equation's result is continuous, but its slope is not."""
     x, params = values[0], equation.params
     match equation.primitive.name:
         case "abs":
@@ -83,7 +92,7 @@ def kinks_of(equation: JaxprEqn, values: list[Any]) -> list[Switch]:
         case "clamp":
             return [side(values[1] - x), side(values[1] - values[2])]
         case "reduce_max" | "reduce_min" as name:
-            return [_winner(x if name == "reduce_max" else -x, params["axes"])]
+            return [_largest(x if name == "reduce_max" else -x, params["axes"])]
         case "sort" if len(values) == 1 and x.shape[params["dimension"]] > 1:
             return [_order(x, params["dimension"])]
     return []

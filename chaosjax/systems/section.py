@@ -1,11 +1,12 @@
 """The Poincaré section of a flow, as a system in its own right."""
 
-from typing import Any
+from typing import Self
 
 import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import Float, PyTree
 
 from ..core import batch, lanes
 from ..core.checks import (
@@ -17,11 +18,13 @@ from ..core.checks import (
     require_choice,
     require_type,
 )
+from ..core.modules import replaced
 from ..core.precision import cast, in_float64
-from ..core.types import ArrayLike, Numbers
+from ..core.types import ArrayLike, Flag, Index, Numbers, State
 from .flow import Flow, tightened
 from .integrate import Cursor, differentiable
-from .system import Sample, System, replaced
+from .space import Space
+from .system import Sample, System
 
 # The share of the tolerance that one step may use, of the hundred or so in a return.
 _STEP_SHARE = 3e-3
@@ -40,9 +43,14 @@ class Section(System):
 
     Args:
         flow: The flow.
-        component, value: The plane `state[component] = value`.
+        component, value: The plane `state[component] = value`. If that component is an angle, the
+            plane is crossed once in every turn.
         normal: In place of `component`, the plane `normal · state = value`.
         direction: +1 counts the crossings at which that left side grows, and -1 the others.
+
+    Raises:
+        ChaosError: If the orbit from the flow's `start` never crosses the plane, or an oblique
+            plane leans on an angle.
     """
 
     flow: Flow
@@ -75,8 +83,13 @@ class Section(System):
             normal = as_state("normal", normal, flow.dimension)
             if not normal.any():
                 raise ChaosError("`normal` must not be zero.")
+            if np.count_nonzero(normal) > 1 and normal[list(flow.angles)].any():
+                raise ChaosError(
+                    "`normal` mixes an angle with other components, and such a plane does not meet "
+                    "itself after a turn. Use the angle alone, or leave it out."
+                )
             self.component = int(np.argmax(np.abs(normal)))
-            lead = normal[self.component]
+            lead = float(normal[self.component])
             self.slopes = -np.delete(normal, self.component) / lead
         self.offset = as_number("value", value) / np.asarray(lead)
         self.sign = np.asarray(direction * np.sign(lead))
@@ -85,67 +98,103 @@ class Section(System):
             self.start = _first_crossing(self.stamped(len(flow.start) - 1))
 
     @property  # type: ignore[misc]
-    def params(self) -> Any:  # type: ignore[override]
+    def params(self) -> PyTree:  # type: ignore[override]
         return self.flow.params
 
     @property  # type: ignore[misc]
-    def domain(self) -> tuple[Numbers, Numbers] | None:  # type: ignore[override]
-        if self.flow.domain is None:
-            return None
-        low, high = (edge if edge.size == 1 else self.project(edge) for edge in self.flow.domain)
-        return low, high
+    def space(self) -> Space:  # type: ignore[override]
+        return self.flow.space.without(self.component)
 
     @property
     def continuous(self) -> bool:
         return True
 
-    def project(self, states: Any) -> Numbers:
-        """The section's coordinates of the flow's states, along the last axis."""
-        states = states if is_traced(states) else np.asarray(states)
-        return states[..., np.delete(np.arange(states.shape[-1]), self.component)]
+    def project(self, states: ArrayLike) -> Numbers:
+        """From the flow's coordinates to the section's.
 
-    def lift(self, states: Any) -> Array:
-        """The flow's states on the plane that have these coordinates, along the last axis."""
-        states = jnp.atleast_1d(jnp.asarray(states))
-        return self._with_component(states, self._level(states))
+        Args:
+            states: The flow's states, along the last axis.
 
-    def height(self, state: Any) -> Any:
-        """A signed distance of the flow's state from the plane, which a crossing makes positive."""
-        return self.sign * (state[..., self.component] - self._level(self.project(state)))
+        Returns:
+            The same, without the plane's component.
+        """
+        array = jnp.asarray(states) if is_traced(states) else np.asarray(states)
+        return array[..., np.delete(np.arange(array.shape[-1]), self.component)]
 
-    def _level(self, rest: Any) -> Any:
+    def lift(self, states: ArrayLike) -> Array:
+        """From the section's coordinates to the flow's.
+
+        Args:
+            states: The section's states, along the last axis.
+
+        Returns:
+            The flow's states on the plane that have these coordinates.
+        """
+        rest = jnp.atleast_1d(jnp.asarray(states))
+        return self.flow.space.wrapped(self._with_component(rest, self._level(rest)))
+
+    def offset_from_plane(self, states: Float[Numbers, "*n d"]) -> Float[Numbers, " *n"]:
+        """The signed distance of the flow's states from the plane. A crossing makes it positive."""
+        offset = states[..., self.component] - self._level(self.project(states))
+        if self.component in self.flow.angles:
+            low, high = self.flow.angles[self.component]
+            offset = Space({0: high - low}).difference(offset[..., None], np.zeros(()))[..., 0]
+        return self.sign * offset
+
+    def _height(self, state: State) -> Array:
+        """Like `offset_from_plane`, but with no jump. An angle's is also zero half a turn away."""
+        if not self._half_turn():
+            return self.offset_from_plane(state)
+        return self.sign * jnp.sin(
+            (state[self.component] - self.offset) * np.pi / self._half_turn()
+        )
+
+    def is_near_plane(self, states: Float[Numbers, "*n d"]) -> Flag | bool:
+        """Whether a change of the offset's sign here is a crossing, and not half a turn off."""
+        half = self._half_turn()
+        return not half or abs(self.offset_from_plane(states)) < half / 2
+
+    def _half_turn(self) -> float:
+        """Half the period of the plane's component, or zero if that is no angle."""
+        low, high = self.flow.angles.get(self.component, (0, 0))
+        return (high - low) / 2
+
+    def _level(self, rest: Numbers) -> Numbers:
         return self.offset if self.slopes is None else self.offset + rest @ self.slopes
 
-    def _with_component(self, rest: Array, value: Any) -> Array:
+    def _with_component(self, rest: Array, value: Numbers | float) -> Array:
         missing = jnp.broadcast_to(value, rest.shape[:-1])[..., None]
         parts = rest[..., : self.component], missing, rest[..., self.component :]
         return jnp.concatenate([part for part in parts if part.size], axis=-1)
 
-    def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:
+    def advance(self, state: State, index: Index = 0, force: State | None = None) -> Sample:
         force = None if force is None else self._with_component(force, 0)
         lifted = self.lift(state)
-        return _return(self.of(self.flow.explicit(lifted)), lifted, force)
+        sample = _return(self.of(self.flow.explicit(lifted)), lifted, force)
+        return sample._replace(state=self.space.wrapped(sample.state))
 
-    def of(self, flow: Flow) -> "Section":
+    def of(self, flow: Flow) -> Self:
         """The same plane, through another flow."""
         return replaced(self, flow=flow)
 
-    def with_params(self, params: Any) -> "Section":
+    def with_params(self, params: PyTree) -> Self:
         return self.of(self.flow.with_params(params))
 
-    def refined(self, tolerance: Any) -> "Section":
+    def refined(self, tolerance: Numbers | float) -> Self:
         return self.of(self.flow.refined(tolerance))
 
-    def precise(self) -> "Section":
+    def precise(self) -> Self:
         return self.of(self.flow.precise())
 
-    def stamped(self, dimension: int) -> "Section":
+    def stamped(self, dimension: int) -> Self:
         return self.of(self.flow.stamped(dimension + 1))
 
     @in_float64
-    def audited(self, states: Numbers, index: int = 0) -> "Section":
+    def audited(self, states: Numbers, index: int = 0) -> Self:
         if not batch.is_eager():
             return self
+        if self.flow.angles:
+            self.flow.require_periodic_field(np.insert(states, self.component, self.offset, axis=1))
         # A return that all but grazes the plane is sensitive in itself, so the median decides.
         return self.of(tightened(self.flow, self.of, states, 0, np.median))
 
@@ -162,9 +211,9 @@ class Section(System):
 
 
 @differentiable
-def _return(probed: bool, section: Section, state: Array, force: Any) -> Sample:
+def _return(probed: bool, section: Section, state: State, force: State | None) -> Sample:
     """The next crossing after the flow's `state`."""
-    integrator = section.flow.integrator(state, 0, force, section.height)
+    integrator = section.flow.integrator(state, 0, force, section._height)
     if integrator.survey.driven:
         raise ChaosError(
             "A section needs an autonomous flow, and this one reads the time. With `dt` set to "
@@ -180,6 +229,7 @@ def _return(probed: bool, section: Section, state: Array, force: Any) -> Sample:
         to = integrator.attempt(at, np.sqrt(floats.max), _STEP_SHARE)
         # A start that rounding has put just below the plane has not yet left it.
         crosses = ~is_above(at) & is_above(to) & (to.point.time > floats.eps**0.5 * at.step_size)
+        crosses &= section.is_near_plane(to.point.state)
         return to._replace(step_size=jnp.where(crosses, 0, to.step_size)), returned | crosses
 
     init = integrator.begin(probed), jnp.bool_(False)
@@ -207,4 +257,4 @@ def _first_crossing(section: Section) -> Numbers:
 def _from_start(section: Section) -> Array:
     start = jnp.asarray(section.flow.start)
     section = section.of(section.flow.explicit(start))
-    return _return(section, start, None).state
+    return section.space.wrapped(_return(section, start, None).state)

@@ -2,7 +2,7 @@
 
 import typing
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import ClassVar, TypeAlias
 
 import diffrax
 import equinox as eqx
@@ -10,11 +10,16 @@ import jax.numpy as jnp
 import numpy as np
 import optimistix as optx
 from jax import Array, lax
+from jaxtyping import Float, PyTree
 
 from ..core import lanes
 from ..core.checks import ChaosError
+from ..core.types import Numbers, Scalar, State
 
-Field = Callable[[Array, Array], Array]
+# A vector field, `(time, state) -> velocity`.
+Field = Callable[[Scalar, State], State]
+# A time, as Diffrax may pass it.
+Time: TypeAlias = float | Numbers
 
 # What an implicit solver's tolerances are until `diffeqsolve` fills them in.
 _UNSET = diffrax.Kvaerno5().root_finder.rtol  # type: ignore[attr-defined]
@@ -31,25 +36,34 @@ class Unrolled(diffrax.AbstractAdaptiveSolver):
     term_structure: ClassVar = diffrax.ODETerm
     interpolation_cls: ClassVar = diffrax.LocalLinearInterpolation
 
-    def order(self, terms: Any) -> int | None:
+    def order(self, terms: diffrax.ODETerm) -> int | None:
         return self.solver.order(terms)
 
-    def func(self, terms: Any, t0: Any, y0: Array, args: Any) -> Array:
+    def func(self, terms: diffrax.ODETerm, t0: Time, y0: State, args: PyTree) -> State:
         return terms.vf(t0, y0, args)
 
-    def init(self, terms: Any, t0: Any, t1: Any, y0: Array, args: Any) -> Array | None:
-        """The first slope, where the tableau hands one from step to step."""
+    def init(
+        self, terms: diffrax.ODETerm, t0: Time, t1: Time, y0: State, args: PyTree
+    ) -> State | None:
+        """The first slope, if the tableau reuses each step's last slope ("first same as last")."""
         return terms.vf(t0, y0, args) if self.solver.tableau.fsal else None  # type: ignore[union-attr]
 
     def step(
-        self, terms: Any, t0: Any, t1: Any, y0: Array, args: Any, solver_state: Any, made_jump: Any
+        self,
+        terms: diffrax.ODETerm,
+        t0: Time,
+        t1: Time,
+        y0: State,
+        args: PyTree,
+        solver_state: PyTree,
+        made_jump: bool | Numbers,
     ) -> tuple:
-        tableau: Any = self.solver.tableau
+        tableau: diffrax.ButcherTableau = self.solver.tableau  # type: ignore[assignment]
         h = t1 - t0
         reuse = tableau.fsal and made_jump is False
         slopes = [solver_state if reuse else terms.vf(t0, y0, args)]
 
-        def increment(weights: Any) -> Array:
+        def increment(weights: Float[np.ndarray, " stages"]) -> State:
             first, *rest = (float(w) * k for w, k in zip(weights, slopes, strict=True) if w)
             return h * sum(rest, first)
 
@@ -77,15 +91,18 @@ class Stepper:
         self.field, self.half = field, dimension // 2
         self.paired = isinstance(solver.term_structure, tuple)
         self.estimates, (self.order, self.error_order) = has_estimate(solver), orders(solver)
-        # Most solvers go on from a better solution than the one whose error they estimate.
+        # Local extrapolation: most solvers continue from a solution of a higher order than the one
+        # whose error they estimate.
         self.extrapolates = self.error_order <= self.order
         self.solver = _prepared(solver, *lax.stop_gradient((rtol, atol)))
 
-    def init(self, t0: Array, t1: Array, state: Array) -> Any:
-        """What the solver keeps from step to step."""
+    def init(self, t0: Scalar, t1: Scalar, state: State) -> PyTree:
+        """The solver's internal state, called its memory here, which it keeps from step to step."""
         return self.solver.init(self._terms(state), t0, t1, self._parts(state), None)
 
-    def step(self, t0: Array, t1: Array, state: Array, memory: Any) -> tuple[Array, Array, Any]:
+    def step(
+        self, t0: Scalar, t1: Scalar, state: State, memory: PyTree
+    ) -> tuple[State, State, PyTree]:
         """The state, the size of each component's error estimate, and the memory."""
         parts, error, _, memory, result = self.solver.step(
             self._terms(state), t0, t1, self._parts(state), None, memory, False
@@ -96,25 +113,27 @@ class Stepper:
             error = jnp.where(result == diffrax.RESULTS.successful, error, jnp.inf)
         return following, lax.stop_gradient(error), memory
 
-    def _parts(self, state: Array) -> Any:
+    def _parts(self, state: Array) -> PyTree:
         return (state[: self.half], state[self.half :]) if self.paired else state
 
-    def _whole(self, parts: Any) -> Array:
+    def _whole(self, parts: PyTree) -> Array:
         return jnp.concatenate(parts) if self.paired else parts
 
-    def _terms(self, state: Array) -> Any:
+    def _terms(self, state: Array) -> PyTree[diffrax.AbstractTerm]:
         if self.paired:  # Each half moves by the latest value of the other.
             first, second = self._parts(state)
             return (
                 diffrax.ODETerm(lambda t, v, _: self.field(t, jnp.append(first, v))[: self.half]),
                 diffrax.ODETerm(lambda t, x, _: self.field(t, jnp.append(x, second))[self.half :]),
             )
-        whole: Any = diffrax.ODETerm(lambda t, s, _: self.field(t, s))
+        whole: diffrax.ODETerm = diffrax.ODETerm(lambda t, s, _: self.field(t, s))
         if typing.get_origin(self.solver.term_structure) is not diffrax.MultiTerm:
             return whole
         if isinstance(self.solver, diffrax.AbstractRungeKutta):
             return diffrax.MultiTerm(diffrax.ODETerm(lambda t, s, _: jnp.zeros_like(s)), whole)
-        silent: Any = diffrax.ControlTerm(lambda t, s, _: jnp.zeros_like(state), _NoNoise())
+        silent: diffrax.ControlTerm = diffrax.ControlTerm(
+            lambda t, s, _: jnp.zeros_like(state), _NoNoise()
+        )
         return diffrax.MultiTerm(whole, silent)
 
 
@@ -124,16 +143,19 @@ class _NoNoise(diffrax.AbstractPath):
     t0: ClassVar = -np.inf
     t1: ClassVar = np.inf
 
-    def evaluate(self, t0: Any, t1: Any = None, left: bool = True, use_levy: bool = False) -> Any:
-        zero = jnp.zeros_like(t1 - t0)
-        return diffrax.SpaceTimeTimeLevyArea(t1 - t0, zero, zero, zero) if use_levy else zero
+    def evaluate(
+        self, t0: Time, t1: Time | None = None, left: bool = True, use_levy: bool = False
+    ) -> Array | diffrax.SpaceTimeTimeLevyArea:
+        span = t1 - t0  # type: ignore[operator]
+        zero = jnp.zeros_like(span)
+        return diffrax.SpaceTimeTimeLevyArea(span, zero, zero, zero) if use_levy else zero
 
 
 def orders(solver: diffrax.AbstractSolver) -> tuple[int, float]:
     """The order of the solver, and the power of the step that its error estimate goes with."""
-    term: Any = diffrax.ODETerm(lambda t, s, _: s)
+    term: diffrax.ODETerm = diffrax.ODETerm(lambda t, s, _: s)
     if isinstance(solver, diffrax.ItoMilstein | diffrax.StratonovichMilstein):
-        return 1, 1  # With no noise they are Euler's method, and decline to say so.
+        return 1, 1  # With no noise they are Euler's method, but Diffrax gives no order.
     order = solver.order(term) or 1
     return order, solver.error_order(term) or order  # type: ignore[return-value]
 
@@ -152,20 +174,22 @@ def require_usable(solver: diffrax.AbstractSolver) -> None:
         )
 
 
-def _residual(changes: Any) -> Array:
+def _residual(changes: PyTree) -> Array:
     """The maximum norm, in units of the tolerance, but zero where it is negligible.
 
     Otherwise a root finder takes two changes that are both rounding for a failure to converge.
     """
     size = optx.max_norm(changes)
+    # A change of a thousandth of the tolerance cannot matter to the step's accuracy.
     return jnp.where(size < 1e-3, 0, size)
 
 
-def _prepared(solver: Any, rtol: Array, atol: Array) -> diffrax.AbstractSolver:
+def _prepared(solver: diffrax.AbstractSolver, rtol: Array, atol: Array) -> diffrax.AbstractSolver:
     """Fill in what `diffeqsolve` would, so that the solver can be stepped by hand."""
     # Diffrax's `isinstance` looks through a wrapper, so those are opened first.
     if issubclass(type(solver), diffrax.AbstractWrappedSolver):
-        return eqx.tree_at(lambda s: s.solver, solver, _prepared(solver.solver, rtol, atol))
+        inner = _prepared(solver.solver, rtol, atol)  # type: ignore[attr-defined]
+        return eqx.tree_at(lambda s: s.solver, solver, inner)
     if isinstance(solver, diffrax.AbstractERK) and type(solver).step is diffrax.AbstractERK.step:
         return Unrolled(solver)
     if isinstance(solver, diffrax.AbstractImplicitSolver):

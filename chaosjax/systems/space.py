@@ -14,11 +14,11 @@ import jax.numpy as jnp
 import numpy as np
 from jaxtyping import Float
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from ..core import lanes
 from ..core.checks import ChaosError, as_count, as_numbers, is_traced, require_type
 from ..core.modules import replaced
-from ..core.records import record
 from ..core.types import ArrayLike, Box, Levels, Numbers, State, States
 
 # From each angle's component to its period, or to its range `(low, high)`.
@@ -33,7 +33,6 @@ class Angle(NamedTuple):
     high: float
 
 
-@record("space", "angles domain")
 class Space(eqx.Module):
     """Where a system's states lie.
 
@@ -91,6 +90,10 @@ class Space(eqx.Module):
         turns = _library(offset).floor(offset * (1 / (high - low)) + 0.5)
         return self._on_angles(offset - (high - low) * turns, offset)
 
+    def distances(self, states: States, point: Float[np.ndarray, " d"]) -> Float[np.ndarray, " n"]:
+        """The largest component of each state's difference from a point."""
+        return cdist(self.beside(states, point), [point], "chebyshev")[:, 0]
+
     def wrapped(self, states: Numbers) -> Numbers:
         """The same states, with each angle within its range."""
         if not self.circles:
@@ -100,6 +103,12 @@ class Space(eqx.Module):
         # Rounding can leave an angle a hair outside, or on the high end.
         inside = xp.where(inside < low, inside + (high - low), inside)
         return self._on_angles(xp.where(inside < high, inside, inside - (high - low)), states)
+
+    def tidied(self, states: np.ndarray) -> np.ndarray:
+        """The same states, with an angle that is on the cut but for rounding at its low end."""
+        low, high = self._ranges(states.shape[-1])
+        on_cut = np.abs(self.difference(states, low)) < 1e-12 * self.periods(len(high))
+        return np.where(on_cut, low, states)
 
     def beside(self, states: Numbers, centre: Numbers) -> Numbers:
         """The same states, with each angle within half a turn of the centre's."""
@@ -114,24 +123,20 @@ class Space(eqx.Module):
         """`state + shift`, reflected back where the shift alone takes it out of the domain."""
         moved = state + shift
         if self.domain is not None:
-            low, high = self._edges(state)
+            low, high = self.edges(state)
             mirrored = lanes.clip(2 * lanes.clip(moved, low, high) - moved, low, high)
             moved = jnp.where((state >= low) & (state <= high), mirrored, moved)
         return self.wrapped(moved)
 
-    def room(self, state: State) -> Box:
-        """The box that a kick may take the state to: the domain, widened to include the state."""
-        low, high = self._edges(state)
-        return jnp.where(state < low, state, low), lanes.larger(state, high)
-
     def confined(self, states: Numbers) -> Numbers:
         """The nearest states within the domain."""
         inside = (
-            states if self.domain is None else _library(states).clip(states, *self._edges(states))
+            states if self.domain is None else _library(states).clip(states, *self.edges(states))
         )
         return self.wrapped(inside)
 
-    def _edges(self, states: Numbers) -> Box:
+    def edges(self, states: Numbers) -> Box:
+        """The domain, with infinite edges where there is none."""
         low, high = self.domain or (np.asarray(-np.inf), np.asarray(np.inf))
         if not self.circles:
             return low, high
@@ -190,7 +195,9 @@ class Space(eqx.Module):
 
     def in_units(self, scale: Levels) -> "Space":
         """The angles of states that have been divided by `scale`."""
-        return Space({c: (low / scale[c], high / scale[c]) for c, low, high in self.circles})
+        return Space(
+            {c: (low / scale[c].item(), high / scale[c].item()) for c, low, high in self.circles}
+        )
 
     def without(self, component: int) -> "Space":
         """The space of the other components."""

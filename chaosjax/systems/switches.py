@@ -1,25 +1,28 @@
-"""Where a field is not smooth, read from its traced program.
+"""Find where a vector field is not smooth, by reading its traced program.
 
-Between two switches a field is one smooth piece. It may jump at a switch (a comparison, `sign`,
-`floor`), or only have a kink (`abs`, `max`).
+A switch is a border between two smooth pieces of the field. The field may jump there (a comparison,
+`sign`, `floor`), or only have a kink (`abs`, `max`).
 
-A smooth pulse can be too narrow for any stage of a step to fall in it. But it peaks where some sine
-or square inside it turns, so those places count as kinks too. Or it has edges, where the argument
-of a function such as tanh passes zero. An edge matters only if a step would span it whole.
+A smooth pulse can be so narrow that no stage of a step falls in it. Such a pulse peaks at a turning
+point of some sine or square inside it, so those turning points count as kinks too. Or else it has
+edges, where the argument of a function such as tanh passes zero. An edge matters only if one step
+would span all of it.
 """
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.core import ShapedArray
 from jax.extend.core import JaxprEqn
 
 from ..core import jaxprs
-from ..core.jaxprs import Program, typed
+from ..core.jaxprs import Atom, Program, typed
 from ..core.scalarize import CARRIED
+from ..core.types import Numbers, Scalar, State
 from .pieces import Switch, between, jumps_of, kinks_of, side
 
 # Primitives that are smooth wherever they are finite. Any other is taken to hide a kink.
@@ -36,20 +39,21 @@ _SMOOTH = frozenset(
 # Functions that can turn a slow signal into an edge, or into a narrow peak.
 _EDGES = frozenset("atan erf erfc logistic tanh".split())
 _PEAKS = _EDGES | frozenset("acos asin exp exp2 integer_pow pow".split())
-# A loop of more rounds is not looked into.
-_MOST_ROUNDS = 4096
+# A longer loop is not inspected, since the switches of every iteration would have to be stored.
+_MOST_ITERATIONS = 4096
 
 
 class Survey(NamedTuple):
-    """What a field has in it.
+    """What kinds of non-smoothness a field has.
 
     Attributes:
-        driven: It depends on the time.
-        switches: It has some that can be located.
-        peaks: It has a function such as exp, so a narrow pulse may follow right on a switch.
-        timed_peaks: It has one of the time alone, so a pulse may also follow on a sample's start.
-        abrupt: Among them is a jump, or something in time that equal steps could pass over.
-        hidden: It may have others, inside a primitive or a loop that cannot be looked into.
+        driven: The field depends on the time.
+        switches: The field has switches that can be located.
+        peaks: The field has a function such as exp, so a narrow pulse may follow a switch closely.
+        timed_peaks: Such a function depends on the time alone, so a pulse may also closely follow
+            the start of a sample.
+        abrupt: The field has a jump, or an event in time that equal steps could pass over.
+        hidden: The field may have other switches, in a primitive or loop that cannot be inspected.
     """
 
     driven: bool
@@ -60,7 +64,7 @@ class Survey(NamedTuple):
     hidden: bool
 
 
-def survey(field: Callable[[Array, Array], Array], time: Any, state: Any) -> Survey:
+def survey(field: Callable[[Array, Array], Array], time: Numbers, state: Numbers) -> Survey:
     found: list[_Finder] = []
     jaxprs.trace(lambda t, s: found.append(_Finder().of(field, t, s)), time, state)
     (finder,) = found
@@ -74,7 +78,7 @@ def survey(field: Callable[[Array, Array], Array], time: Any, state: Any) -> Sur
 
 def find(
     field: Callable[[Array, Array], Array], time: Array, state: Array
-) -> tuple[list, list, list]:
+) -> tuple[list[Switch], list[Switch], list[Switch]]:
     """The jumps, the kinks and the edges of the field at a point."""
     return _Finder().of(field, time, state).switches()
 
@@ -89,7 +93,7 @@ class _Varying:
     turns: tuple[Switch, ...] = ()
 
 
-def _value(operand: Any) -> Any:
+def _value(operand: Numbers | _Varying) -> Numbers:
     return operand.value if isinstance(operand, _Varying) else operand
 
 
@@ -103,7 +107,7 @@ class _Finder:
         self.state_edges: list[Switch] = []
         self.notes: set[str] = set()
 
-    def of(self, field: Callable, time: Array, state: Array) -> "_Finder":
+    def of(self, field: Callable[[Scalar, State], State], time: Array, state: Array) -> "_Finder":
         program, _ = jaxprs.trace(field, time, state)
         arguments = _Varying(time, True, False), _Varying(state, False, True)
         (velocity,) = jaxprs.evaluate(program, arguments, self._apply)
@@ -112,10 +116,13 @@ class _Finder:
         return self
 
     def switches(self) -> tuple[list[Switch], list[Switch], list[Switch]]:
-        # A lone edge in the state makes a step, which no error estimate misses. Two make a window.
+        # A single edge in the state makes a step in the field, which the error estimate notices.
+        # Two edges make a window, which a step could pass over.
         return self.jumps, self.kinks, self.edges + self.state_edges * (len(self.state_edges) > 1)
 
-    def _apply(self, equation: JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+    def _apply(
+        self, equation: JaxprEqn, operands: list[Numbers | _Varying]
+    ) -> Sequence[Numbers | _Varying]:
         if (body := jaxprs.callee(equation)) is not None:
             return jaxprs.evaluate(body, operands, self._apply)
         if not equation.outvars:  # Printing belongs to the field's own evaluation.
@@ -126,8 +133,9 @@ class _Finder:
             return jaxprs.bind(equation, values)
         of_time, of_state = any(x.of_time for x in varying), any(x.of_state for x in varying)
         turns = tuple({id(turn): turn for x in varying for turn in x.turns}.values())
-        if name == "scan" and equation.params["length"] in range(1, _MOST_ROUNDS + 1):
-            # The body cannot hand out what came from outside it, so earlier turns count now.
+        if name == "scan" and equation.params["length"] in range(1, _MOST_ITERATIONS + 1):
+            # Turning points from before the loop cannot be followed through its body, so they count
+            # as kinks now, unless the body is smooth.
             self.kinks += [] if _is_smooth(equation) else turns
             return self._scanned(equation, [_alike(_value(x), [x]) for x in operands])
         if name == "cond":
@@ -140,7 +148,11 @@ class _Finder:
         return [_Varying(x, of_time, of_state, turns) for x in jaxprs.bind(equation, values)]
 
     def _inspect(
-        self, equation: JaxprEqn, operands: list[Any], turns: tuple[Switch, ...], of_state: bool
+        self,
+        equation: JaxprEqn,
+        operands: list[Numbers | _Varying],
+        turns: tuple[Switch, ...],
+        of_state: bool,
     ) -> tuple[Switch, ...]:
         """Collect the equation's switches, and return the turning points that may yet matter."""
         name, values = equation.primitive.name, list(map(_value, operands))
@@ -149,9 +161,9 @@ class _Finder:
         if not (jumps or kinks or _is_smooth(equation)):
             self.notes.add("hidden")
         power = equation.params["y"] if name == "integer_pow" else None
-        # Up to a fourth power, a peak is broad.
+        # Up to the fourth power, a peak is broad enough for the error estimate to notice.
         peaks = (name in _PEAKS and power not in range(5)) or (divides and not of_state)
-        # A root of one square is an absolute value.
+        # The square root of a single square is an absolute value, which has a kink.
         root = name in ("sqrt", "rsqrt") and sum(turn.label.size for turn in turns) == 1
         if jumps or kinks or peaks or root:
             kinks += [turn for turn in turns if not any(turn is known for known in self.kinks)]
@@ -166,7 +178,8 @@ class _Finder:
         if not of_state and (kinks or edge):
             self.notes.add("timed")
 
-        # The turns of a large array of states are many, and are left to the error estimate.
+        # A large array of states has too many turning points to track, so the error estimate is
+        # left to deal with them.
         if not _is_real(x) or (of_state and x.size > CARRIED):
             return turns
         if name in ("sin", "cos", "tan"):
@@ -178,11 +191,14 @@ class _Finder:
         varies = name == "pow" or (name == "mul" and all(isinstance(y, _Varying) for y in operands))
         return (side(x),) if varies and not (of_state or turns) else turns
 
-    def _scanned(self, equation: JaxprEqn, operands: list[Any]) -> list[Any]:
-        """A scan, with the switches of all its rounds. What is scanned over has one more axis."""
+    def _scanned(
+        self, equation: JaxprEqn, operands: list[Numbers | _Varying]
+    ) -> list[Numbers | _Varying]:
+        """Evaluate a scan, and collect the switches of all its iterations."""
         body: Program = next(jaxprs.nested(equation))
 
-        def unscanned(outer: Any, inner: Any) -> int:
+        def unscanned(outer: Sequence[Atom], inner: Sequence[Atom]) -> int:
+            """Count the variables that are not scanned over: those have no extra axis outside."""
             return sum(typed(a).ndim == typed(b).ndim for a, b in zip(outer, inner, strict=True))
 
         carried = unscanned(equation.outvars, body.jaxpr.outvars)
@@ -193,8 +209,9 @@ class _Finder:
             operands[given:],
         )
 
-        def one_round(carry: list, rows: list) -> tuple[list, tuple]:
-            # A carried float may come to depend on anything. A counter is the same in any case.
+        def iteration(carry: list, rows: list) -> tuple[list, tuple]:
+            # A carried float may come to depend on any operand. A carried integer is taken for a
+            # counter, which depends only on its first value.
             carry = [
                 _alike(x, operands if _is_real(x) else [y])
                 for x, y in zip(carry, first, strict=True)
@@ -207,22 +224,23 @@ class _Finder:
             self.notes |= inner.notes
             return results[:carried], (results[carried:], inner.switches())
 
-        values, params = (list(map(_value, part)) for part in (first, scanned)), equation.params
-        last, (kept, found) = lax.scan(one_round, *values, params["length"], params["reverse"])
+        init, xs = (list(map(_value, part)) for part in (first, scanned))
+        params = equation.params
+        last, (kept, found) = lax.scan(iteration, init, xs, params["length"], params["reverse"])
         for own, more in zip((self.jumps, self.kinks, self.edges), found, strict=True):
             own += more
         return [_alike(x, operands) for x in (*last, *kept)]
 
 
-def _alike(value: Array, sources: Sequence[Any]) -> Any:
-    """The value, as varying as what it was made of."""
+def _alike(value: Array, sources: Sequence[Numbers | _Varying]) -> Numbers | _Varying:
+    """The value, marked as depending on the time or the state if any of its sources does."""
     varying = [x for x in sources if isinstance(x, _Varying)]
     if not varying:
         return value
     return _Varying(value, any(x.of_time for x in varying), any(x.of_state for x in varying))
 
 
-def _is_real(value: Any) -> bool:
+def _is_real(value: Numbers | ShapedArray) -> bool:
     return jnp.issubdtype(value.dtype, jnp.floating)
 
 

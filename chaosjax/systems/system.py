@@ -1,33 +1,33 @@
 """The interface that every algorithm is written for, and the plainest system, a map."""
 
 import abc
-import copy
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, Self
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Bool, Float, PyTree
 
 from ..core import batch, lanes
 from ..core.checks import (
     ChaosError,
     as_count,
-    as_numbers,
     as_state,
     as_states,
     identity_hash,
     is_traced,
     require_type,
 )
+from ..core.modules import replaced
 from ..core.precision import cast
+from ..core.records import record
 from ..core.stamps import Stamped, stamp, unstamped
-from ..core.types import ArrayLike, Numbers
+from ..core.types import ArrayLike, Box, Index, Numbers, Scalar, State
 from .params import as_params, with_counts
-
-M = TypeVar("M", bound=eqx.Module)
+from .space import Angles, Space
 
 # A component that grows to this many times its reference size (or times 1) has diverged.
 DIVERGED = 1e8
@@ -38,42 +38,86 @@ UNBOUNDED = 1e20
 class Sample(NamedTuple):
     """Where one step led. An integration adds its time, its flag, and each component's size."""
 
-    state: Array
-    elapsed: Numbers | None = None
-    inaccurate: Numbers | None = None
-    size: Numbers | None = None
+    state: State
+    elapsed: Scalar | None = None
+    inaccurate: Bool[Array, ""] | None = None
+    size: State | None = None
 
 
 class System(eqx.Module):
-    """A system in discrete time: `system(state)` is the state one sample later."""
+    """A system in discrete time: `system(state)` is the state one sample later.
 
-    params: eqx.AbstractVar[Any]
+    Attributes:
+        params: Its parameters.
+        start: A point in the attractor's basin, if one is known.
+        space: Where its states lie. `domain` and `angles` are read from it.
+    """
+
+    params: eqx.AbstractVar[PyTree]
     start: eqx.AbstractVar[Numbers | None]
-    domain: eqx.AbstractVar[tuple[Numbers, Numbers] | None]
+    space: eqx.AbstractVar[Space]
 
     __hash__ = identity_hash
 
     @abc.abstractmethod
-    def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:
-        """Step number `index`, from one state `(d,)`, unchecked. A flow also takes a force."""
+    def advance(self, state: State, index: Index = 0, force: State | None = None) -> Sample:
+        """Step number `index`, from one state, unchecked. A flow also takes a force."""
 
     @abc.abstractmethod
-    def with_params(self, params: Any) -> "System":
-        """The same system with other parameters, in a pytree of the same structure."""
+    def with_params(self, params: PyTree) -> "System":
+        """The same system with other parameters.
 
-    def shifted(self, shifts: Mapping[str, Any]) -> "System":
-        """The same system, with these amounts added to its named parameters."""
+        Args:
+            params: A pytree of the same structure as `system.params`.
+
+        Returns:
+            A new system. This one is unchanged.
+        """
+
+    def shifted(self, shifts: Mapping[str, ArrayLike]) -> "System":
+        """The same system, with amounts added to some of its parameters.
+
+        Args:
+            shifts: From a parameter's name to the amount.
+
+        Returns:
+            A new system. This one is unchanged.
+
+        Raises:
+            ChaosError: If there is no such parameter, or it is a count or an index.
+        """
+        changed = {name: self.parameter(name) + shift for name, shift in shifts.items()}
+        return self.with_params({**self.params, **changed}) if shifts else self
+
+    def parameter(self, name: str) -> Numbers:
+        """The value of a named parameter that can vary."""
         params = self.params
-        for name in shifts:
-            if not isinstance(params, Mapping) or name not in params:
-                have = f"are {list(params)}" if isinstance(params, Mapping) else "are not in a dict"
-                raise ChaosError(f"There is no parameter {name!r}: the system's parameters {have}.")
-            if type(params[name]) is int:
-                raise ChaosError(f"The parameter {name!r} is a count or an index, and cannot vary.")
-        changed = {name: params[name] + shift for name, shift in shifts.items()}
-        return self.with_params({**params, **changed}) if shifts else self
+        if not isinstance(params, Mapping) or name not in params:
+            have = f"are {list(params)}" if isinstance(params, Mapping) else "are not in a dict"
+            raise ChaosError(f"There is no parameter {name!r}: the system's parameters {have}.")
+        if type(params[name]) is int:
+            raise ChaosError(f"The parameter {name!r} is a count or an index, and cannot vary.")
+        # A list of numbers is a pytree of them, which `+` would lengthen.
+        if not eqx.is_array(params[name]):
+            raise ChaosError(
+                f"The parameter {name!r} is a {type(params[name]).__name__}, and only a number or "
+                "an array can vary: pass it as np.array(...)."
+            )
+        return params[name]
 
-    def stamped(self, dimension: int) -> "System":
+    def member(self, number: Index) -> "System":
+        """One of the systems that an uncertain model allows. A known system is its only member."""
+        return self
+
+    @property
+    def domain(self) -> Box | None:
+        return self.space.domain
+
+    @property
+    def angles(self) -> dict[int, tuple[float, float]]:
+        return self.space.angles
+
+    def stamped(self, dimension: int) -> Self:
         """The same system, known to compiled code by what it computes now on such states."""
         return self
 
@@ -103,19 +147,30 @@ class System(eqx.Module):
     def require_accuracy(self, inaccurate: Numbers, dimension: int) -> None:
         """Raise, where the flags are known, if the integrator flagged any start."""
 
-    def refined(self, tolerance: Any) -> "System":
+    def refined(self, tolerance: Numbers | float) -> Self:
         """The same system, integrated to another tolerance."""
         return self
 
-    def precise(self) -> "System":
+    def precise(self) -> Self:
         """The same system, integrated as tightly as an orbit search needs."""
         return self
 
     def require_time_invariance(self, state: Numbers) -> None:
         """Raise if the map of one step, tried from `state`, changes from one step to the next."""
 
-    def __call__(self, state: Any, index: int = 0) -> Array:
-        """The next state, for one state `(d,)` or a batch `(n, d)`."""
+    def __call__(self, state: ArrayLike, index: int = 0) -> Float[Array, "*n d"]:
+        """One sample of the free system.
+
+        Args:
+            state: One state `(d,)`, or a batch `(n, d)`.
+            index: The sample's number, which gives a driven flow its time.
+
+        Returns:
+            The next state or states.
+
+        Raises:
+            ChaosError: If a flow diverges within the sample, or cannot be integrated accurately.
+        """
         states, single = as_states("state", state, self.dimension)
         index = index if is_traced(index) else as_count("index", index, 0)
         system = self.stamped(states.shape[1]).audited(states, index)
@@ -134,6 +189,7 @@ class System(eqx.Module):
         self.require_accuracy(sample.inaccurate, sample.state.shape[1])
 
 
+@record("map", "f params start domain angles")
 class Map(System):
     """The map `s' = f(s, params)`.
 
@@ -145,6 +201,12 @@ class Map(System):
         start: A point in the attractor's basin. `sample_attractor` needs it.
         domain: `(low, high)`, each one number or one per component. Kicks stop at its edge, and
             process noise is reflected there.
+        angles: The components that are angles, with their periods, as in `{0: 2 * np.pi}`. Such a
+            component is kept from 0 up to its period, or in a range that you give in its place, as
+            in `{0: (-np.pi, np.pi)}`. `f` need not wrap it.
+
+    Raises:
+        ChaosError: If `domain` or `angles` does not fit `start`.
 
     Example:
         >>> doubling = cx.Map(lambda s, p: p["k"] * s % 1, {"k": 2}, start=[0.3])
@@ -153,25 +215,32 @@ class Map(System):
     """
 
     f: Callable
-    params: Any
+    params: PyTree
     start: Numbers | None
-    domain: tuple[Numbers, Numbers] | None
+    space: Space
 
     def __init__(
-        self, f: Callable, params: Any = None, start: ArrayLike | None = None, domain: Any = None
+        self,
+        f: Callable,
+        params: PyTree = None,
+        start: ArrayLike | None = None,
+        domain: tuple[ArrayLike, ArrayLike] | None = None,
+        *,
+        angles: Angles | None = None,
     ) -> None:
         require_type("f", f, Callable, "a function f(state, params)")
         self.f = f
-        self.start, self.domain = as_geometry(start, domain)
+        self.start, self.space = as_geometry(start, domain, angles)
         self.params = first_params(_image, f, params, self.start)
 
-    def advance(self, state: Array, index: Any = 0, force: Array | None = None) -> Sample:
-        return Sample(_image(self.f, self.params, state))
+    def advance(self, state: State, index: Index = 0, force: State | None = None) -> Sample:
+        return Sample(self.space.wrapped(_image(self.f, self.params, state)))
 
-    def with_params(self, params: Any) -> "Map":
+    def with_params(self, params: PyTree) -> Self:
         return replaced(self, params=as_params(params, self.params))
 
-    def stamped(self, dimension: int) -> "Map":
+    def stamped(self, dimension: int) -> Self:
+        self.space.require_dimension(dimension)
         f, params = stamp_function(_image, self.f, self.params, dimension)
         return replaced(self, f=f, params=params)
 
@@ -179,19 +248,13 @@ class Map(System):
         return f"Map({describe(self.f, self.params)})"
 
 
-def _image(f: Callable, params: Any, state: Array) -> Array:
+def _image(f: Callable, params: PyTree, state: State) -> State:
     return evaluate("f(state, params)", lambda s: f(s, params), state)
 
 
-def replaced(module: M, **fields: Any) -> M:
-    """A copy of a module with other values in some fields, whatever its `__init__` takes."""
-    changed = copy.copy(module)
-    for name, value in fields.items():
-        object.__setattr__(changed, name, value)
-    return changed
-
-
-def first_params(call: Callable, function: Callable, params: Any, start: Numbers | None) -> Any:
+def first_params(
+    call: Callable, function: Callable, params: PyTree, start: Numbers | None
+) -> PyTree:
     """A new system's parameters. Without a `start`, its first use shows which are counts."""
     own = as_params(params)
     if start is None or not any(isinstance(x, int | np.integer) for x in jax.tree.leaves(params)):
@@ -202,7 +265,9 @@ def first_params(call: Callable, function: Callable, params: Any, start: Numbers
         return own
 
 
-def stamp_function(call: Callable, function: Callable, params: Any, dimension: int) -> tuple:
+def stamp_function(
+    call: Callable, function: Callable, params: PyTree, dimension: int
+) -> tuple[Callable, PyTree]:
     """The function with its stamp for `call(function, params, state)`, and those parameters."""
     function, state = unstamped(function), np.zeros(dimension)
     try:
@@ -218,29 +283,24 @@ def beyond_any_units(start: Array) -> Array:
     return UNBOUNDED * lanes.larger(lanes.norm(start), 1.0)
 
 
-def as_system(system: Any) -> System:
+def as_system(system: System) -> System:
     require_type("system", system, System, "a system, such as cx.Map(f, params)")
     return system
 
 
-def as_geometry(start: Any, domain: Any) -> tuple[Any, Any]:
+def as_geometry(
+    start: ArrayLike | None, domain: tuple[ArrayLike, ArrayLike] | None, angles: Angles | None
+) -> tuple[Numbers | None, Space]:
     """Check the arguments that maps and flows share."""
-    start = None if start is None else as_state("start", start)
-    if domain is not None:
-        if not hasattr(domain, "__len__") or len(domain) != 2:
-            raise ChaosError(f"`domain` must be a pair (low, high), but is {domain!r:.60}.")
-        domain = low, high = tuple(as_numbers("domain", edge, finite=False) for edge in domain)
-        sizes = {low.size, high.size} - {1}
-        wrong_size = len(sizes) > 1 or (start is not None and sizes - {start.size})
-        if wrong_size or (not is_traced(domain) and np.any(low >= high)):
-            raise ChaosError(
-                "`domain` must be (low, high) with low < high, each one number or one per "
-                f"component, but low is {low} and high is {high}."
-            )
-    return start, domain
+    space = Space(angles, domain)
+    if start is None:
+        return None, space
+    start = as_state("start", start)
+    space.require_dimension(len(start))
+    return space.wrapped(start), space
 
 
-def evaluate(name: str, function: Callable[[Array], Any], state: Array) -> Array:
+def evaluate(name: str, function: Callable[[State], ArrayLike], state: State) -> State:
     """Call the user's function on a state, and insist on a result of the same shape."""
     try:
         result = jnp.asarray(function(state), state.dtype)
@@ -258,7 +318,7 @@ def evaluate(name: str, function: Callable[[Array], Any], state: Array) -> Array
     return result.reshape(state.shape)
 
 
-def describe(function: Callable, params: Any) -> str:
+def describe(function: Callable, params: PyTree) -> str:
     """A function's name and its parameters, for a repr."""
     function = unstamped(function)
     name = getattr(function, "__name__", type(function).__name__).lstrip("_")

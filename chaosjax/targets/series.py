@@ -3,19 +3,17 @@
 import dataclasses
 
 import numpy as np
-from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 
 from ..core.checks import ChaosError, as_count, as_positive, as_recordings
 from ..core.types import ArrayLike
+from ..goals.orbit import GoalLike, Orbit, as_orbit
 from ..systems.delays import is_delayed
-from ..systems.orbit import Goal, Orbit, as_orbit
 from .target_set import TargetSet
 
 
 def targets_from_series(
     series: ArrayLike,
-    goal: Goal,
+    goal: GoalLike,
     count: int = 64,
     depth: int = 9,
     *,
@@ -27,7 +25,7 @@ def targets_from_series(
 
     Args:
         series: One recording, `(steps, d)`, or a list of them, of any lengths.
-        goal: An `Orbit`, or its points.
+        goal: An `Orbit`, or its points. Distances go round any `angles` that the orbit has.
         count: The paper's q: how many of the samples nearest to the goal to start from.
         depth: The paper's l: how many steps to go back from each.
         radius: The hold takes over where every component is this close to the goal. The default
@@ -36,11 +34,17 @@ def targets_from_series(
             paper's set as printed, the `depth`-th predecessors alone, for use with `cx.Coast`.
         delayed: Whether the columns are delay coordinates, which `cx.Nearest` refuses to kick. By
             default they are if `cx.embed` made them, or they lag by more than one sample.
+
+    Returns:
+        The targets, with each one's steps to go.
+
+    Raises:
+        ChaosError: If the recording is too short, or shows that the goal is no orbit of it.
     """
     goal = as_orbit(goal)
     recordings = as_recordings("series", series, goal.dimension)
     count, depth = as_count("count", count), as_count("depth", depth)
-    samples = np.concatenate(recordings)
+    samples = goal.space.wrapped(np.concatenate(recordings))
     ages = np.concatenate([np.arange(len(recording)) for recording in recordings])
     candidates = np.flatnonzero(ages >= depth)
     if len(candidates) < count:
@@ -49,7 +53,7 @@ def targets_from_series(
             f"steps before them, and it has {len(candidates):,}. Record more, or lower those two."
         )
 
-    tree = KDTree(goal.points)
+    tree = goal.space.tree(goal.points)
     distances, _ = tree.query(samples, workers=-1)
     closest = candidates[_least(distances[candidates], count)]
     ends = closest[np.argsort(distances[closest], kind="stable")]
@@ -81,7 +85,7 @@ def _closed(points: np.ndarray, images: np.ndarray, goal: Orbit, radius: float) 
     images = np.concatenate([np.roll(goal.points, -1, axis=0), images[firsts]])
     points = np.concatenate([goal.points, points])
     while True:
-        gaps, successors = KDTree(points).query(images, workers=-1)
+        gaps, successors = goal.space.tree(points).query(images, workers=-1)
         steps = steps_to_go(successors, np.arange(len(points)) < goal.period)
         if np.all(steps >= 0):
             return TargetSet(points, steps, goal, radius, successors)
@@ -115,8 +119,8 @@ def steps_to_go(successors: np.ndarray, arrived: np.ndarray) -> np.ndarray:
 
 def _require_orbit(samples: np.ndarray, pairs: np.ndarray, goal: Orbit, reach: float) -> None:
     """Raise if the goal is far off the data, or a linear fit near it plainly leads elsewhere."""
-    low, high = np.transpose([(column.min(), column.max()) for column in samples.T])
-    beyond = np.abs(goal.points - np.clip(goal.points, low, high))
+    low, high = np.transpose([(column.min(), column.max()) for column in goal.beside(samples).T])
+    beyond = np.abs(goal.beside(goal.points) - np.clip(goal.beside(goal.points), low, high))
     if np.any(beyond > np.max(high - low) / 4):
         raise ChaosError(
             f"`goal` lies {beyond.max():.3g} outside the range of the recording. Check the goal."
@@ -125,9 +129,10 @@ def _require_orbit(samples: np.ndarray, pairs: np.ndarray, goal: Orbit, reach: f
     if near < 4 * (goal.dimension + 1):
         return
     for point, following in zip(goal.points, np.roll(goal.points, -1, axis=0), strict=True):
-        nearest = pairs[_least(cdist(samples, [point], "chebyshev")[pairs, 0], near)]
-        inputs = np.column_stack([np.ones(near), samples[nearest] - point])
-        outputs = samples[nearest + 1] - following
+        distances = goal.space.distances(samples, point)
+        nearest = pairs[_least(distances[pairs], near)]
+        inputs = np.column_stack([np.ones(near), goal.space.difference(samples[nearest], point)])
+        outputs = goal.space.difference(samples[nearest + 1], following)
         fit = np.linalg.lstsq(inputs, outputs)[0]
         miss, scatter = np.abs(fit[0]).max(), np.abs(inputs @ fit - outputs).max()
         # Directions that the samples do not span leave the fit free, so they must agree with it.

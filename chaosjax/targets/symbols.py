@@ -1,7 +1,6 @@
 """Target sets from symbolic dynamics: the paper's model-based method, for unimodal maps."""
 
 from collections.abc import Callable
-from typing import Any
 
 import equinox as eqx
 import jax
@@ -13,13 +12,16 @@ from ..core import batch, lanes
 from ..core.checks import ChaosError, as_count, as_key, as_positive, require_type
 from ..core.precision import in_float64
 from ..core.stamps import stamped
+from ..core.types import Numbers
+from ..goals.orbit import GoalLike, Orbit, as_orbit
 from ..rollout.free import trajectory
-from ..systems.orbit import Goal, Orbit, as_orbit, require_orbit
 from ..systems.system import System, advance_batch, as_system
 from .series import steps_to_go
 from .target_set import TargetSet
 
+# So many targets take a few gigabytes on the way.
 MAX_WORDS = 2**25
+# Bisection then reaches the last digit of a float64.
 _HALVINGS = 56
 
 
@@ -28,10 +30,10 @@ class _Inverse(eqx.Module):
 
     system: System
     branches: tuple[Callable, Callable] | None
-    low: Any
-    turn: Any
-    high: Any
-    sign: Any  # +1 if the map has a maximum, -1 if a minimum.
+    low: Numbers
+    turn: Numbers
+    high: Numbers
+    sign: Numbers  # +1 if the map has a maximum, -1 if a minimum.
 
     def image(self, x: Array) -> Array:
         return self.system.advance(x[None]).state[0]
@@ -54,7 +56,7 @@ class _Inverse(eqx.Module):
 @in_float64
 def targets_from_symbols(
     system: System,
-    goal: Goal,
+    goal: GoalLike,
     length: int = 4,
     *,
     branches: tuple[Callable, Callable] | None = None,
@@ -80,15 +82,22 @@ def targets_from_symbols(
             iterated from a random seed drawn with `key`. After k steps such a target is only near
             the goal, and the default radius covers that miss.
 
+    Returns:
+        The targets, with their `words`.
+
+    Raises:
+        ChaosError: If the map is not unimodal, the goal is no orbit of it, or `length` gives over
+            2^25 words.
+
     Example:
         >>> targets = cx.targets_from_symbols(cx.systems.Logistic(), 0.75, length=2)
         >>> targets.words, targets.steps_to_go.tolist()
         (['00', '01', '10', '11'], [2, 1, 2, 0])
     """
     system = as_system(system)
-    if system.dimension not in (None, 1) or system.continuous:
+    if system.dimension not in (None, 1) or system.continuous or system.angles:
         raise ChaosError(
-            "Symbols need a one-dimensional map. For this system, use cx.targets_from_series."
+            "Symbols need a one-dimensional map of an interval. For this system, use cx.targets_from_series."
         )
     goal, system = as_orbit(goal, 1), system.stamped(1)
     most = (MAX_WORDS // goal.period).bit_length() - 1
@@ -99,7 +108,7 @@ def targets_from_symbols(
     length, key = int(length), as_key(key)
     depth = length + 2 if depth is None else as_count("depth", depth, length, 1000)
     inverse = _inverse(system, goal, branches)
-    require_orbit(system, goal, 1e-3 * (inverse.high - inverse.low))
+    goal.require_closed(system, 1e-3 * (inverse.high - inverse.low))
 
     # Target number (phase << length) + word reaches the goal's point `phase` after `length` steps.
     numbers = np.arange(goal.period << length, dtype=np.int32)
@@ -158,7 +167,7 @@ def _bisect(holds: Callable[[Array], Array], inside: Array, outside: Array) -> A
     return lanes.repeat(halve, (inside, (outside - inside) / 2), _HALVINGS)[0]
 
 
-def _inverse(system: System, goal: Orbit, branches: Any) -> _Inverse:
+def _inverse(system: System, goal: Orbit, branches: tuple[Callable, Callable] | None) -> _Inverse:
     if branches is not None:
         if not isinstance(branches, tuple | list) or len(branches) != 2:
             raise ChaosError("`branches` must be a pair of functions (left, right).")
@@ -181,7 +190,9 @@ def _inverse(system: System, goal: Orbit, branches: Any) -> _Inverse:
             f"{high:g}. Give it a `domain` with one turning point, or use cx.targets_from_series."
         )
     edges = (np.asarray(value, float) for value in (low, low, high, slopes[0]))
-    branches = branches and tuple(stamped(g, np.zeros(1), system.params) for g in branches)
+    if branches is not None:
+        left, right = (stamped(g, np.zeros(1), system.params) for g in branches)
+        branches = left, right
     inverse = _Inverse(system, branches, *edges)
     return eqx.tree_at(lambda i: i.turn, inverse, np.asarray(batch.run(_turning_point, inverse)))
 

@@ -5,7 +5,7 @@ import dataclasses
 import numpy as np
 
 from ..core.checks import ChaosError, as_count
-from ..systems.orbit import Orbit
+from ..goals.orbit import Orbit
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -42,14 +42,31 @@ class TargetSet:
         return letters.view(f"S{letters.shape[1]}").ravel().astype(str).tolist()
 
     def segment(self, index: int) -> np.ndarray:
-        """The piece of homoclinic orbit from point `index` to the goal, `(steps_to_go + 1, d)`."""
+        """One piece of homoclinic orbit.
+
+        Args:
+            index: The target to begin at.
+
+        Returns:
+            The targets from there to the goal, `(steps_to_go + 1, d)`.
+
+        Raises:
+            ChaosError: If the set is not closed.
+        """
         path = [as_count("index", index, 0, len(self) - 1)]
         for _ in range(self.steps_to_go[path[0]]):
             path.append(self._successors()[path[-1]])
         return self.points[path]
 
     def segments(self) -> list[np.ndarray]:
-        """The segment from every point that no other leads to. Together they cover the set."""
+        """All the pieces of homoclinic orbit.
+
+        Returns:
+            The segment from every point that no other leads to. Together they cover the set.
+
+        Raises:
+            ChaosError: If the set is not closed.
+        """
         firsts = np.setdiff1d(np.arange(len(self)), self._successors())
         return [self.segment(index) for index in firsts]
 

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import equinox as eqx
 import jax
@@ -26,34 +26,36 @@ from ..core.jaxprs import trace
 from ..core.precision import in_float64
 from ..core.progress import progress_bar
 from ..core.stamps import stamped
-from ..core.types import ArrayLike, Numbers
+from ..core.types import ArrayLike, Control, Levels, Scalar, State
+from ..goals.goal import Goal
 from ..regression.regressor import scale_of
-from ..rollout.controller import Controller, as_controller
+from ..rollout.controller import Controller, as_controller, connected
 from ..rollout.loop import Loop, stamp_of_loop
+from ..rollout.sensor import Sensor
 from ..rollout.simulate import as_noise, simulate
 from ..rollout.tally import Criterion
 from ..systems.actuators import Kick
 from ..systems.system import System, as_system
-from .dials import dials
+from .parameters import Parameters
 from .windows import Descent, Trainer, predictable_steps
 
+# How often the controller is scored, on at most so many starts, and the least steps after a run's
+# own in which it must stay held.
 _CHECKS, _HELD_OUT, _CHECK_STEPS = 20, 512, 150
+# A loss that is worse than the best by this share is no scatter of the held-out starts.
 _SETBACK = 0.05
+# Plants across the `spread` to score on: its ends, its middle, and one between on each side.
 _PLANTS = 5
 
 
 class _Closeness(eqx.Module):
     """The default loss, `log(1 + distance² / tol²)`, from the nearest point of the goal."""
 
-    points: Numbers
-    tol: Numbers
+    goal: Goal
+    tol: Levels
 
-    def __call__(self, state: Array, u: Array) -> Array:
-        offsets = (state - self.points) / self.tol
-        if len(offsets) > 1:
-            offsets = state - jnp.asarray(self.points)[jnp.argmin(jnp.sum(offsets**2, axis=1))]
-            offsets /= self.tol
-        return jnp.log1p(jnp.sum(offsets**2))
+    def __call__(self, state: State, u: Control) -> Scalar:
+        return jnp.log1p(jnp.sum((self.goal.offset(state, self.tol) / self.tol) ** 2))
 
 
 class _Score(NamedTuple):
@@ -75,13 +77,13 @@ def tune(
     iterations: int = 500,
     window: int | None = None,
     tol: ArrayLike | None = None,
-    loss: Callable[[Array, Array], Array] | None = None,
+    loss: Callable[[State, Control], Scalar] | None = None,
     optimizer: optax.GradientTransformation | None = None,
     observation_noise: ArrayLike = 0,
     process_noise: ArrayLike = 0,
     spread: dict[str, float] | None = None,
     progress: bool = True,
-) -> Any:
+) -> Controller:
     """A better controller of the same kind, with the same bound and the same hold.
 
     It tunes a GP's weights, an MLP, the gains of a saturated LQR or of delayed feedback, or the
@@ -107,16 +109,23 @@ def tune(
         observation_noise, process_noise: As for `simulate`.
         spread: Parameters to be robust to, such as `{"a": 0.02}` for a ± 0.02.
         progress: Whether to show a progress bar.
+
+    Returns:
+        A controller of the same kind.
+
+    Raises:
+        ChaosError: If the controller has no useful gradient, or `loss` returns more than a number.
     """
-    system, controller = as_system(system), as_controller(controller)
+    system, given = as_system(system), as_controller(controller)
+    controller = connected(given, system, sees_state=True)
     goal, key = controller.goal, as_key(key)
     starts, _ = as_states("starts", starts, system.dimension or goal.dimension)
     as_count("the number of `starts`", len(starts), 10)
     steps, iterations = as_count("steps", steps), as_count("iterations", iterations)
-    turnable, size = dials(controller), starts.shape[1]
+    parameters, size = Parameters.of(controller), starts.shape[1]
     system = system.stamped(size)
     tol = as_levels("tol", _default_tol(controller, starts) if tol is None else tol, size)
-    cost = _Closeness(goal.points, tol) if loss is None else loss
+    cost = _Closeness(goal.bare(), tol) if loss is None else loss
     require_type("loss", cost, Callable, "a function loss(state, u)")
     example = starts[0], np.zeros(controller.actuator.size(size))
     if np.shape(trace(cost, *example)[1]):
@@ -124,16 +133,16 @@ def tune(
     cost = stamped(cost, *example)
     spread = {} if spread is None else spread
     require_type("spread", spread, Mapping, "a dict from parameters' names to widths")
-    spread = {name: as_positive("spread", width) for name, width in spread.items()}
+    spread = {name: float(as_positive("spread", width)) for name, width in spread.items()}
     optimizer = _adam(iterations) if optimizer is None else optimizer
     require_type("optimizer", optimizer, optax.GradientTransformation, "an optax optimiser")
     noise = {"observation_noise": observation_noise, "process_noise": process_noise}
 
     rng = as_rng(key)
     held_out, starts = np.split(rng.permutation(starts), [min(len(starts) // 5, _HELD_OUT)])
-    ladder = np.linspace(-1, 1, _PLANTS) if spread else np.zeros(1)
-    rungs = {name: width * rng.permutation(ladder) for name, width in spread.items()}
-    plants = [system.shifted({n: rungs[n][i] for n in rungs}) for i in range(len(ladder))]
+    shares = np.linspace(-1, 1, _PLANTS) if spread else np.zeros(1)
+    shifts = {name: width * rng.permutation(shares) for name, width in spread.items()}
+    plants = [system.shifted({n: shifts[n][i] for n in shifts}) for i in range(len(shares))]
 
     def score(candidate: Controller) -> _Score:
         options = {"tol": tol, "key": key, **noise}
@@ -150,22 +159,23 @@ def tune(
         as_noise(name, level, size, key, 2 + i) for i, (name, level) in enumerate(noise.items())
     )
     criterion = Criterion.of(goal, tol, 1)
-    stamp = stamp_of_loop(system, controller, None, size, size)
-    loop = Loop(system, controller, criterion, None, seen, moved, None, window, False, False, stamp)
-    descent = Descent(Trainer(loop, turnable, cost), optimizer, starts, steps, spread, rng)
-    best, kept = controller, descent.turns
+    sensor = Sensor(None, seen)
+    stamp = stamp_of_loop(system, controller, criterion, sensor, size, size)
+    loop = Loop(system, controller, criterion, sensor, moved, None, window, False, False, stamp)
+    descent = Descent(Trainer(loop, parameters, cost), optimizer, starts, steps, spread, rng)
+    best, kept = given, descent.changes
     with progress_bar(iterations, "tuning", progress) as advance:
         for done in range(1, iterations + 1):
             descent.update()
             if done * _CHECKS // iterations > (done - 1) * _CHECKS // iterations:
-                candidate = turnable.turned(controller, descent.turns)
+                candidate = parameters.changed(controller, descent.changes)
                 now = score(candidate)
                 now = now if loss is None else now._replace(time=first.time)
                 if np.all(np.less_equal(now, first)) and now[1:] < least[1:]:
-                    best, least, kept = candidate, now, descent.turns
+                    best, least, kept = candidate, now, descent.changes
                 elif least.failed < 0.5 and now.loss - least.loss > _SETBACK * abs(least.loss):
                     # A gradient is blind to jumps, such as that to the other side of a saddle.
-                    descent.turns, descent.rate = kept, descent.rate / 2
+                    descent.changes, descent.rate = kept, descent.rate / 2
             advance(f"held-out loss {first.loss:.4g} → {least.loss:.4g}")
     return best
 
@@ -177,14 +187,19 @@ def _adam(iterations: int) -> optax.GradientTransformation:
 
 def _default_tol(controller: Controller, starts: np.ndarray) -> np.ndarray:
     tol, actuator = 0.03 * scale_of(starts), controller.actuator
-    if isinstance(actuator, Kick) and actuator.components is None:
+    if isinstance(actuator, Kick) and actuator.acts_on_all:
         limits = actuator.limits(len(tol))
         return np.where(limits > 0, np.minimum(tol, limits / 2), tol)
     return tol
 
 
 def _scored(
-    system: System, controller: Any, starts: np.ndarray, steps: int, loss: Callable, options: dict
+    system: System,
+    controller: Controller,
+    starts: np.ndarray,
+    steps: int,
+    loss: Callable,
+    options: dict,
 ) -> _Score:
     length = steps + max(steps // 2, _CHECK_STEPS)
     run = simulate(system, controller, starts, steps=length, record=True, check=False, **options)

@@ -1,7 +1,6 @@
 """Learn what a knob does, from one signal that was recorded while the knob was jiggled."""
 
 import dataclasses
-from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -13,12 +12,16 @@ from ..core.checks import ChaosError, as_count, as_number, as_recordings, as_rng
 from ..core.precision import in_float64
 from ..core.types import ArrayLike, Numbers
 from ..regression.regressor import scale_of
+from ..signals.reconstruct import as_signals, forecast_error, lagged
 from ..systems.system import Map
-from .reconstruct import as_signals, forecast_error, lagged
 
 # Counts of past measurements and of earlier knob values to try, the simplest first.
 _STRUCTURES = ((1, 0), (1, 1), (2, 0), (2, 1), (3, 0), (3, 2), (4, 3))
-_KERNELS, _MOST_ROWS, _LEAST_ROWS = 160, 100_000, 200
+# Each kernel costs every step of planning, and this many follow a smooth map to well under its
+# noise.
+_KERNELS = 160
+# More rows no longer improve so few kernels, and fewer cannot fix them.
+_MOST_ROWS, _LEAST_ROWS = 100_000, 200
 
 
 class Forecast(eqx.Module):
@@ -68,22 +71,26 @@ class FittedModel(Map):
     jiggle: Numbers
     states: Numbers
 
-    def __init__(self, fitted: Forecast, states: np.ndarray, error: Any, jiggle: Any) -> None:
+    def __init__(self, fitted: Forecast, states: np.ndarray, error: float, jiggle: float) -> None:
         super().__init__(forecast, {fitted.name: 0.0, "forecast": fitted}, states[0])
         self.error, self.jiggle, self.states = np.asarray(error), np.asarray(jiggle), states
+
+    @property
+    def forecast(self) -> Forecast:
+        return self.params["forecast"]
 
     @property
     def delayed(self) -> bool:
         return len(self.states[0]) > 1
 
-    def lift(self, measurements: Any) -> np.ndarray:
+    def lift(self, measurements: ArrayLike) -> np.ndarray:
         """The `(p, d)` states of an orbit with these p measurements, and the knob at rest."""
-        values, count = np.ravel(measurements), self.params["forecast"].measurements
+        values, count = np.ravel(measurements), self.forecast.measurements
         seen = values[(np.arange(len(values))[:, None] - np.arange(count)) % len(values)]
         return np.pad(seen, ((0, 0), (0, self.states.shape[1] - count)))
 
     def __repr__(self) -> str:
-        fitted = self.params["forecast"]
+        fitted = self.forecast
         return (
             f"FittedModel(knob {fitted.name!r}; {fitted.measurements} measurements and "
             f"{self.states.shape[1] - fitted.measurements} commands; error={self.error:.2g})"
@@ -112,12 +119,19 @@ def fit_model(
         usual: The value that the knob rests at. The controller returns a shift from it.
         delay: The samples between a command and its effect.
         key: Seeds the fit.
+
+    Returns:
+        A `Map` in delay coordinates. Its `error` is the RMS miss of the next measurement, on the
+        last fifth of the recording, which the fit did not see.
+
+    Raises:
+        ChaosError: If the recording has under 200 steps, or the knob shows no effect in it.
     """
     from ..regression.gp_fit import smooth_mean
 
     require_type("name", name, str, "the name of the knob")
     signals, delay = as_signals(signal), as_count("delay", delay, 0, 12)
-    usual = as_number("usual", usual)
+    usual = float(as_number("usual", usual))
     knobs = [part[:, 0] - usual for part in as_recordings("controls", controls, 1)]
     if list(map(len, signals)) != list(map(len, knobs)):
         raise ChaosError(

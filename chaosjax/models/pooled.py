@@ -8,6 +8,8 @@ from ..core.checks import ChaosError
 from ..regression.regressor import scale_of
 from ..systems.graph import Graph
 
+# Node states that are kept, and random cosine features of a node's state. Together they fix the
+# coupling to several digits within a second.
 _POOL = 30_000
 _FEATURES = 150
 
@@ -26,14 +28,14 @@ def decoupled(
     scale, count = scale_of(x), min(_FEATURES, len(x) // 4)
     waves = rng.normal(size=(x.shape[1], count)) * np.geomspace(0.2, 4, count)
     own = np.cos((x / scale) @ waves + rng.uniform(0, 2 * np.pi, count))
-    pull = (graph.matrix() @ own.reshape(graph.nodes, -1)).reshape(own.shape) - own
-    if not np.abs(pull).mean() > 1e-6:
+    coupled = (graph.matrix() @ own.reshape(graph.nodes, -1)).reshape(own.shape) - own
+    if not np.abs(coupled).mean() > 1e-6:
         raise ChaosError(
             "The nodes move as one in this recording, or have no neighbours, so it does not show "
             "their coupling. Record from a start at which they differ."
         )
     # The triangle of one QR decomposition stands for all the rows.
-    parts = np.split(np.linalg.qr(np.hstack([own, pull, y / scale]), "r"), [count, 2 * count], 1)
+    parts = np.split(np.linalg.qr(np.hstack([own, coupled, y / scale]), "r"), [count, 2 * count], 1)
 
     def fitted(coupling: float) -> tuple[float, np.ndarray]:
         design = parts[0] + coupling * parts[1]
@@ -44,5 +46,5 @@ def decoupled(
         lambda c: fitted(c)[0], bounds=(0, 0.95), options={"xatol": 1e-8}
     )
     coupling, weights = float(best.x), fitted(best.x)[1] * scale
-    neighbours = (own + pull) @ weights
+    neighbours = (own + coupled) @ weights
     return x, (y - coupling * neighbours) / (1 - coupling), coupling

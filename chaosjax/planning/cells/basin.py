@@ -9,29 +9,30 @@ import dataclasses
 import jax
 import numpy as np
 
-from ..regression.cells import Cells
-from .task import Task
-from .values import Plan
+from ...core.types import Box, States
+from ...regression.cells import Cells
+from .task import Draws, Task
+from .values import Solution
 
 # Enough for a map's basin to a few thousandths of its width. A flow's steps cost far more.
 _PROBES, _PROBES_OF_FLOW = 2**17, 2**11
+# As many as the safety horizon has.
 _MOVES = 12
 
 
 def surveyed(
-    task: Task, plan: Plan, cloud: np.ndarray
-) -> tuple[tuple, tuple[Cells, jax.Array] | None]:
+    task: Task, solution: Solution, cloud: States
+) -> tuple[Box, tuple[Cells, jax.Array] | None]:
     """A box, and if any state in it is lost, cells over it with a flag for the safe ones."""
     rng, (low, high) = np.random.default_rng(0), task.box
-    if task.system.domain is not None:
-        low, high = (np.clip(edge, *task.system.domain) for edge in task.box)
-    task = dataclasses.replace(task, controls=plan.controls)
+    low, high = (np.clip(edge, *task.space.edges(edge)) for edge in (low, high))
+    task = dataclasses.replace(task, controls=solution.controls)
     count = _PROBES_OF_FLOW if task.system.continuous else _PROBES
     probes = rng.uniform(low, high, (count, len(low)))
     states, numbers, lost = probes, np.arange(count), np.zeros(count, bool)
     for _ in range(_MOVES):
-        u = plan.controls[plan.choices[plan.cells.locate(states)]]
-        move = task.move(states, u, task.luck(len(states), rng))
+        u = solution.control_at(states)
+        move = task.move(states, u, task.draws(len(states), rng))
         lost[numbers[move.lost]] = True
         going = ~(move.lost | move.arrived)
         states, numbers = move.state[going], numbers[going]
@@ -47,18 +48,8 @@ def surveyed(
     safe[cells.locate(probes[lost])] = False
     safe[cells.locate(cloud)] = True
     # A map's steps are cheap enough to go on to the attractor's rarely visited tips.
-    rest, members = np.zeros((len(cloud), plan.controls.shape[1])), np.zeros(len(cloud), np.int32)
+    rest = np.zeros((len(cloud), solution.controls.shape[1]))
     for _ in range(0 if task.system.continuous else 32):
-        cloud = task.move(cloud, rest, (members,)).state
+        cloud = task.move(cloud, rest, Draws.none(len(cloud))).state
         safe[cells.locate(cloud)] = True
     return (low, high), (cells, jax.device_put(safe))
-
-
-def box_of(cells: Cells, dimension: int) -> tuple[np.ndarray, np.ndarray]:
-    """About the box that a plan was made in, from its cuts alone."""
-    cuts, axes = np.asarray(cells.cuts)[1:], np.asarray(cells.axes)[1:]
-    along = [
-        cuts[axes == i] if np.sum(axes == i) > 8 else [-np.inf, np.inf] for i in range(dimension)
-    ]
-    low, high = np.array([np.min(x) for x in along]), np.array([np.max(x) for x in along])
-    return low - (high - low) / 4, high + (high - low) / 4

@@ -1,0 +1,1 @@
+"""What is known of a plant, from its equations or from recordings."""

@@ -1,0 +1,1 @@
+"""Dynamic programming on cells of the state space."""

@@ -1,0 +1,1 @@
+"""Planning for a network, one node at a time."""
