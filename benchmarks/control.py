@@ -1,6 +1,6 @@
 """Capture times under a bound, beside the classical controllers.
 
-`python benchmarks/control.py scoreboard`, `unseen` or `scaling`.
+`python benchmarks/control.py scoreboard`, `unseen`, `waiting` or `scaling`.
 """
 
 import argparse
@@ -53,11 +53,12 @@ def classical(system, goal, actuator, tol, horizon=20):
         mean = "never" if np.isnan(s["capture_mean"]) else f"{s['capture_mean']:,.1f}"
         return mean if s["held"] >= 0.99 else f"{mean} ({s['held']:.0%} held)"
 
-    few, long = (128, 2000) if system.continuous else (2000, 100_000)
+    few, many, long = (128, 1000, 2000) if system.continuous else (2000, 4000, 50_000)
     return {
         "shooting": cell(cx.Shooting(system, goal, actuator, horizon=horizon), few, 300),
-        "saturated LQR": cell(cx.LQR(system, goal, actuator, wait=False), 1000, long),
-        "OGY": cell(cx.OGY(system, goal, actuator), 1000, long),
+        "saturated LQR": cell(cx.LQR(system, goal, actuator, wait=False), many, long),
+        "waiting LQR": cell(cx.LQR(system, goal, actuator), many, long),
+        "OGY": cell(cx.OGY(system, goal, actuator), many, long),
     }
 
 
@@ -135,6 +136,28 @@ def unseen(recordings):
         yield row | classical(system, goal, actuator, tol)
 
 
+def waiting(recordings):
+    """The waiting controllers: the share held in 30,000 steps, and the mean steps of those held."""
+    rotor = cx.systems.DoubleRotor()
+    cases = [
+        ("Hénon", HENON, [0.6, 0.2], cx.Knob("a", 0.01), 0.01),
+        ("Ikeda", cx.systems.Ikeda(), [0.5, 0.25], cx.Knob("a", 0.03), 0.01),
+        ("double rotor", rotor, [4.872, 2.369, -4.555, 10.374], cx.Knob("f0", 1), 0.05),
+    ]
+    for name, system, guess, knob, tol in cases:
+        goal, row = cx.fixed_point(system, guess), {"plant": f"{name}, {knob}"}
+        controllers = {
+            "OGY as published": cx.OGY(system, goal, knob, anywhere=True),
+            "OGY in its tested region": cx.OGY(system, goal, knob, anywhere=False),
+            "OGY": cx.OGY(system, goal, knob),
+            "waiting LQR": cx.LQR(system, goal, knob),
+        }
+        for label, controller in controllers.items():
+            s = trial(system, controller, tol, 4000, 30_000)
+            row[label] = f"{s['held']:.0%}, {s['capture_mean']:,.0f}"
+        yield row
+
+
 def row_g():
     """A designed controller beside shooting. Noise keeps both out of their hold, and so at work."""
     for name, system, bound, budget in (("Hénon", HENON, 0.01, 10), ("Lorenz", LORENZ, 0.5, 60)):
@@ -196,7 +219,7 @@ def scaling(recordings):
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (scoreboard, unseen, scaling)}
+    studies = {study.__name__: study for study in (scoreboard, unseen, waiting, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--recordings", type=int, default=10, help="how many for a row from data")

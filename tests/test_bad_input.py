@@ -103,8 +103,8 @@ KINDS = {
     """adjacency components control_cost controls domain gain goal graph guess memory normal series
     signal source start starts state state_cost states usual value
     a alpha b beta c coupling delta gamma m0 m1 omega f0 matrix phase r rho sigma slope""": ARRAY,
-    """dt effort observation_noise peak process_noise prominence radius tol tolerance within""": ARRAY
-    | {"negative": -1},
+    """dt effort observation_noise
+    peak process_noise prominence radius tol tolerance within""": ARRAY | {"negative": -1},
     "bound high": SHAPELESS | {"NaN": np.nan, "negative": -1},
     "params": {"NaN": {"a": np.nan}, "empty": {"a": np.ones(0)}},
     "low": SHAPELESS | {"NaN": np.nan, "positive": 1},
@@ -118,7 +118,7 @@ KINDS = {
     law loss name network node observe optimizer orbits path regressor result solver spread system
     table targets cost estimator inner planner teacher trial x y""": OBJECT,
     # Any value will do for these.
-    "check closed delayed hold label like options places progress record sparse wait": {},
+    "anywhere check closed delayed hold label like options places progress record sparse wait": {},
 }
 SIZED = "guess observation_noise process_noise start starts state tol"
 WRONG = {name: values for names, values in KINDS.items() for name in names.split()}

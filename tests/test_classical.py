@@ -1,5 +1,6 @@
 """The hold for any actuator, and the classical controllers."""
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -82,3 +83,26 @@ def test_delayed_feedback_is_stable_in_the_window_of_theory(mu, gain, memory):
     controller = cx.Pyragas(system, 0, cx.Knob("u"), -gain, memory=memory)
     result = cx.simulate(system, controller, 1.0, steps=5000, tol=1e-6)
     assert result.held[0] == (low < gain < high)
+
+
+def test_ogy_is_the_published_pole_placement_on_the_double_rotor():
+    rotor = cx.systems.DoubleRotor()
+    orbit = cx.fixed_point(rotor, [4.872, 2.369, -4.555, 10.374])
+    point, controller = orbit.points[0], cx.OGY(rotor, orbit, cx.Knob("f0", 1.0))
+    a = jax.jacfwd(lambda s: rotor.f(s, rotor.params))(point)
+    b = jax.jacfwd(lambda f0: rotor.f(point, {"f0": f0}))(9.0)
+
+    # Ackermann's formula, for two poles at zero and the two stable ones where they are.
+    polynomial = np.poly([0, 0, *orbit.multipliers[2:]])
+    powers = [np.linalg.matrix_power(a, k) for k in range(5)]
+    reach = np.column_stack([power @ b for power in powers[:4]])
+    gain = np.linalg.inv(reach)[-1] @ np.tensordot(polynomial[::-1], powers, 1)
+    starts = np.asarray(cx.sample_attractor(rotor, 5000))
+    offsets = starts - point
+    offsets[:, :2] = (offsets[:, :2] + np.pi) % (2 * np.pi) - np.pi
+    expected = np.where(np.abs(offsets @ gain) <= 1, -offsets @ gain, 0)
+    np.testing.assert_allclose(controller(starts)[:, 0], expected, atol=1e-7)
+    assert expected.any()
+
+    for waiting in (controller, cx.LQR(rotor, orbit, controller.actuator)):
+        assert cx.simulate(rotor, waiting, starts[:256], steps=30_000, tol=0.05).held.mean() > 0.85

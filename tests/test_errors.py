@@ -106,7 +106,7 @@ CASES = {
         SERIES, SERIES[5], cx.Kick(0.01)
     ),
     "must be synchronous": lambda: cx.design(
-        cx.systems.PaperNetwork(), np.arange(6) / 9, cx.Kick(1)
+        cx.Network(LOGISTIC, np.eye(2)), [0, 0.75], cx.Kick(1)
     ),
     "no negative weight": lambda: cx.Network(LOGISTIC, -np.eye(2)),
     "`count` must be at most 6": lambda: cx.choose_sites(cx.systems.PaperNetwork(), 7),

@@ -1,6 +1,7 @@
 """Linear feedback at the goal: the method of Ott, Grebogi and Yorke, and the LQR."""
 
 import dataclasses
+from typing import TypeVar
 
 import numpy as np
 
@@ -19,26 +20,34 @@ from ..systems.system import System
 from .hold import Hold
 from .laws import Linear
 from .linearise import Linearised, linearise
-from .region import verified, widest
+from .region import regulators, verified
 
-# A trial that ranks a few laws in about a second on a map.
-_TRIAL_STARTS, _TRIAL_STEPS = 256, 3000
-# Costs of the state, from a law that is all but deadbeat to one that spends the least.
-_COSTS = 10.0 ** np.arange(4, -5, -1)
+C = TypeVar("C", bound=Controller)
+
+# The starts and the steps of a trial, which ranks a few laws in about a second.
+_TRIAL, _TRIAL_OF_FLOW = (1024, 3000), (128, 1000)
+# Costs of the state: an even one, then from all but deadbeat to a law that spends the least.
+_COSTS = 10.0 ** np.array([0, 4, 3, 2, 1, -1, -2, -3, -4])
 
 
 @in_float64
-def OGY(system: System, goal: GoalLike, actuator: Actuator) -> Hold:
+def OGY(
+    system: System, goal: GoalLike, actuator: Actuator, *, anywhere: bool | None = None
+) -> Hold:
     """Act whenever a control within the bound leads to the goal's stable manifold, and else wait.
 
     This is the method of Ott, Grebogi and Yorke (1990), in the form of Romeiras, Grebogi, Ott and
     Dayawansa (1992): `u = -K e`, where K places the unstable poles at zero and keeps the stable
-    ones. With no bound, it acts as far from the goal as a test on the system shows to work.
+    ones.
 
     Args:
         system: The model.
         goal: An `Orbit`, or its points.
         actuator: Any actuator.
+        anywhere: With `True`, the published rule: act wherever u is within the bound, however far
+            from the goal. With `False`, only as far out as a test on the system shows to work. The
+            default is the published rule, unless there is no bound, or a short trial from the
+            attractor shows the other to be clearly quicker.
 
     Returns:
         A memoryless controller, which needs no model when it runs.
@@ -47,7 +56,7 @@ def OGY(system: System, goal: GoalLike, actuator: Actuator) -> Hold:
         ChaosError: If the goal is no orbit, or the actuator cannot stabilise it.
     """
     model = linearise(system, goal, actuator)
-    return _waiting(model, verified(model, model.deadbeat(), saturates=False))
+    return _waiting(model, [verified(model, model.deadbeat(), saturates=False)], anywhere)
 
 
 @record("saturated", "goal actuator law")
@@ -78,6 +87,7 @@ def LQR(
     actuator: Actuator,
     *,
     wait: bool = True,
+    anywhere: bool | None = None,
     state_cost: ArrayLike | None = None,
     control_cost: ArrayLike | None = None,
 ) -> Controller:
@@ -85,12 +95,13 @@ def LQR(
 
     Args:
         system, goal, actuator: As for `OGY`.
-        wait: Act only where u is within the bound, or where the clipped feedback is tested to
-            hold. Otherwise act everywhere, clipped to the bound, which can also throw the state off
-            the attractor.
+        wait: Act only where the clipped feedback is tested to hold or, subject to `anywhere`, where
+            u is within the bound. Otherwise act everywhere, clipped to the bound, which can also
+            throw the state off the attractor.
+        anywhere: As for `OGY`.
         state_cost, control_cost: Q and R: a number, a diagonal or a matrix. One that is left out
-            is the identity. With neither, several are tried: for the widest region when waiting,
-            and else for the quickest capture from the system's attractor.
+            is the identity. With neither, several are tried, for the quickest capture from the
+            system's attractor.
 
     Returns:
         A memoryless controller, which needs no model when it runs.
@@ -101,18 +112,56 @@ def LQR(
     """
     model = linearise(system, goal, actuator)
     if state_cost is None and control_cost is None:
-        return _waiting(model, widest(model)) if wait else _quickest(model)
+        if wait:
+            return _waiting(model, regulators(model), anywhere)
+        laws = (model.law(model.regulator(cost * np.eye(len(model.scale)))) for cost in _COSTS)
+        return _quickest(model, [Saturated(model.goal, model.actuator, law) for law in laws])
     q = _as_cost("state_cost", state_cost, model.scale)
     r = _as_cost("control_cost", control_cost, np.where(model.strength > 0, model.strength, 1))
     regulator = model.regulator(q, r)
     if wait:
-        return _waiting(model, verified(model, regulator))
+        return _waiting(model, [verified(model, regulator)], anywhere)
     return Saturated(model.goal, model.actuator, model.law(regulator))
 
 
-def _waiting(model: Linearised, law: Linear) -> Hold:
-    law = dataclasses.replace(law, anywhere=bool(np.isfinite(model.edges).all()))
-    return Hold(NoControl(model.goal, model.actuator), law=law)
+def _waiting(model: Linearised, laws: list[Linear], anywhere: bool | None) -> Hold:
+    """The first law, acting anywhere, unless a trial shows another choice to be quicker."""
+    if not np.isfinite(model.edges).all():
+        if anywhere:
+            raise ChaosError(f"`anywhere=True` needs a bound, and {model.actuator!r} has none.")
+        anywhere = False
+    idle = NoControl(model.goal, model.actuator)
+    holds = [
+        Hold(idle, law=dataclasses.replace(law, anywhere=np.bool_(choice)))
+        for choice in ((True, False) if anywhere is None else (anywhere,))
+        for law in laws
+    ]
+    return _quickest(model, holds, margin=2)
+
+
+def _quickest(model: Linearised, controllers: list[C], margin: float = 0) -> C:
+    """The first controller, unless a trial finds another quicker by `margin` standard errors."""
+    system = model.system
+    if system.start is None or len(controllers) == 1:
+        return controllers[0]
+    count, steps = _TRIAL_OF_FLOW if system.continuous else _TRIAL
+    try:
+        starts = sample_attractor(system, count)
+    except ChaosError:  # Transient chaos has no attractor to try them on.
+        return controllers[0]
+
+    def mean_wait(controller: C) -> tuple[float, float]:
+        """Its logarithm, and the standard error of that. Both hold for runs that are cut short."""
+        run = simulate(system, controller, starts, steps=steps, tol=model.scale, check=False)
+        times = np.where(run.held, run.capture_time, steps)
+        # A start that is thrown off the attractor outweighs any wait.
+        total = times.sum() + 100.0 * steps * np.sum(run.escaped) + 1
+        captures = max(np.count_nonzero(run.held), 0.5)
+        return np.log(total / captures), captures**-0.5
+
+    waits, errors = np.transpose(list(map(mean_wait, controllers)))
+    best = np.argmin(waits)
+    return controllers[best * (waits[0] - waits[best] > margin * np.hypot(errors[0], errors[best]))]
 
 
 def _as_cost(name: str, cost: ArrayLike | None, units: np.ndarray) -> np.ndarray:
@@ -128,19 +177,3 @@ def _as_cost(name: str, cost: ArrayLike | None, units: np.ndarray) -> np.ndarray
     except np.linalg.LinAlgError:
         raise ChaosError(f"`{name}` must be positive definite.") from None
     return cost * np.outer(units, units)
-
-
-def _quickest(model: Linearised) -> Saturated:
-    laws = (model.law(model.regulator(cost * np.eye(model.goal.dimension))) for cost in _COSTS)
-    controllers = [Saturated(model.goal, model.actuator, law) for law in laws]
-    if model.system.start is None:
-        return controllers[len(controllers) // 2]
-    starts = sample_attractor(model.system, _TRIAL_STARTS)
-
-    def mean_time(controller: Saturated) -> float:
-        result = simulate(
-            model.system, controller, starts, steps=_TRIAL_STEPS, tol=model.scale, check=False
-        )
-        return np.mean(np.where(result.held, result.capture_time, _TRIAL_STEPS)).item()
-
-    return min(controllers, key=mean_time)

@@ -6,7 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import Float
+from jaxtyping import Bool, Float
 
 from ..core import lanes
 from ..core.checks import brief
@@ -53,7 +53,7 @@ class Linear(LocalLaw):
     gains: Float[Numbers, "p m d"]
     shapes: Float[Numbers, "p d d"]
     saturates: bool = eqx.field(static=True, default=True)
-    anywhere: bool = eqx.field(static=True, default=False)
+    anywhere: Bool[Numbers, ""] = np.False_
 
     @property
     def widths(self) -> Levels:
@@ -79,7 +79,7 @@ class Linear(LocalLaw):
         level, u = self.level(state, goal if isinstance(goal, Orbit) else as_orbit(goal))
         allowed = actuator.bounds.allows(u)
         inside = (level <= 1) & (self.saturates or allowed)
-        return inside | allowed if self.anywhere else inside, u
+        return inside | (allowed & self.anywhere), u
 
     def __repr__(self) -> str:
         return "linear feedback"

@@ -20,21 +20,33 @@ _DIRECTIONS = 128
 _MARGIN = 0.95
 # Costs of the state for an LQR, against a cost of 1 for the control.
 _STATE_COSTS = (10.0, 1.0, 0.1, 0.01)
+# Under a one-sided bound, a gentle law only wins back what the state gains while it must wait.
+_BRISK_COSTS = (100.0, 10.0)
 # An actuator that is weaker than this in one direction counts as one-sided. It must wait for the
 # state to swing round to its strong side, and gets this many steps to bring it closer.
 _ONE_SIDED, _SWING = 0.25, 64
+# Meanwhile the state may get this many times further away. Beyond that, it could come back by
+# chance.
+_EXCURSION = 20
 
 
-def widest(model: Linearised) -> Linear:
-    """Of several LQRs, that with the largest region, or a brisker one with nearly as large."""
+def regulators(model: Linearised) -> list[Linear]:
+    """Several LQRs, each in its tested region, with the `widest` first."""
     identity = np.eye(model.goal.dimension)
-    tried = (_tested(model, model.regulator(cost * identity)) for cost in _STATE_COSTS)
+    costs = _BRISK_COSTS if _is_one_sided(model) else _STATE_COSTS
+    tried = (_tested(model, model.regulator(cost * identity)) for cost in costs)
     laws = [law for law in tried if law is not None]
     if not laws:
         raise _no_region(model)
     volumes = np.array([np.mean(-np.linalg.slogdet(law.shapes)[1] / 2) for law in laws])
     # These are logarithms, so nearly as large is within about a fifth.
-    return laws[np.argmax(volumes > volumes.max() - 0.2)]
+    first = laws.pop(np.argmax(volumes > volumes.max() - 0.2))
+    return [first, *laws]
+
+
+def widest(model: Linearised) -> Linear:
+    """Of several LQRs, that with the largest region, or a brisker one with nearly as large."""
+    return regulators(model)[0]
 
 
 def verified(model: Linearised, regulator: Regulator, saturates: bool = True) -> Linear:
@@ -45,6 +57,11 @@ def verified(model: Linearised, regulator: Regulator, saturates: bool = True) ->
     one-sided bound it may take several steps, and may leave the region on the way.
     """
     law = _tested(model, regulator, saturates)
+    if law is None and not saturates and _is_one_sided(model) and _tested(model, regulator):
+        raise model.unstabilisable(
+            "OGY's rule acts only when all its controls are within their bounds, and from either "
+            "side of the goal it would need one on the wrong side. cx.LQR can do it."
+        )
     if law is None:
         raise _no_region(model)
     return law
@@ -119,11 +136,17 @@ def _shrinks(
         u = law.level(state, goal)[1]
         u = jnp.where(law.saturates or steps == 1 or actuator.bounds.allows(u), actuator.clip(u), 0)
         following = actuator.apply(system, state, u)[0].state
-        shrunk = (law.level(following, goal)[0] < first) | (first == 0)
-        closer |= shrunk & (law(following, goal, actuator)[0] | (steps > 1))
-        return jnp.where(closer, goal.points[0], following), closer, count + 1
+        level = law.level(following, goal)[0]
+        shrunk = (level < first) | (first == 0)
+        closer |= (count < steps) & shrunk & (law(following, goal, actuator)[0] | (steps > 1))
+        ended = closer | ~(level <= _EXCURSION**2 * first)
+        return (
+            jnp.where(ended, goal.points[0], following),
+            closer,
+            jnp.where(ended, steps, count + 1),
+        )
 
     init = start, jnp.bool_(False), jnp.int32(0)
     if steps == 1:
         return lanes.call(step, init)[1]
-    return lanes.while_any(lambda carry: ~carry[1] & (carry[2] < steps), step, init)[1]
+    return lanes.while_any(lambda carry: carry[2] < steps, step, init)[1]

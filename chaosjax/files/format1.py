@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jaxtyping import PyTree
 
+from ..control.laws import Linear
 from ..planning.cells.policy import Planned
 from ..planning.report import Designed
 from .contents import FUNCTIONS, Record, UsersObject, UsersSystem
@@ -18,8 +19,11 @@ _RENAMED = {
     "Coasting": "coasting",
     "Cycle": "cycle",
     "Feedback": "feedback",
+    "Force": "force",
     "Grid": "grid",
+    "Hold": "hold",
     "KernelSum": "kernel sum",
+    "Kick": "kick",
     "Lagged": "lagged",
     "Learned": "learned",
     "Linear": "linear law",
@@ -78,8 +82,6 @@ def _record(kind: str, fields: dict[str, PyTree]) -> Record:
         return {name: fields[name] for name in names.split()}
 
     match kind:
-        case "Kick" | "Force":
-            return Record(kind.lower(), fields)
         case "Knob":
             # One control shifted all the entries of a parameter that was an array.
             low, high = (
@@ -105,8 +107,6 @@ def _record(kind: str, fields: dict[str, PyTree]) -> Record:
         case "Pyragas":
             steps = round(float(fields["weights"] @ np.array(fields["lags"])), 9)
             return Record("delayed feedback", kept("goal actuator gain memory") | {"steps": steps})
-        case "Hold":
-            return Record("hold", fields)
         case "Planned":
             box = _box(**fields["cells"].arguments, dimension=len(fields["tol"]))
             known = kept("goal actuator cells choices controls steps tol")
@@ -167,13 +167,17 @@ def _places(like: object) -> list[int | None]:
     leaves, structure = jax.tree.flatten(like)
 
     def walk(tree: PyTree) -> Iterator[int | None]:
-        for part in jax.tree.leaves(tree, lambda node: isinstance(node, Designed | Planned)):
+        for part in jax.tree.leaves(
+            tree, lambda node: isinstance(node, Designed | Planned | Linear)
+        ):
             if isinstance(part, Designed):
                 yield from walk(part.inner)
             elif isinstance(part, Planned):
                 tables = part.cells, part.choices, part.controls, part.steps, part.tol
                 yield from walk((part.goal, part.actuator, tables))
                 yield from (None, None)  # The two noises.
+            elif isinstance(part, Linear):
+                yield from walk((part.gains, part.shapes))
             elif eqx.is_array_like(leaves[part]):
                 yield part
 

@@ -97,7 +97,8 @@ def targets_from_symbols(
     system = as_system(system)
     if system.dimension not in (None, 1) or system.continuous or system.angles:
         raise ChaosError(
-            "Symbols need a one-dimensional map of an interval. For this system, use cx.targets_from_series."
+            "Symbols need a one-dimensional map of an interval. For this system, use "
+            "cx.targets_from_series."
         )
     goal, system = as_orbit(goal, 1), system.stamped(1)
     most = (MAX_WORDS // goal.period).bit_length() - 1
