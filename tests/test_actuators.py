@@ -127,3 +127,13 @@ def test_what_cannot_use_an_actuator_says_why():
     for message, call in calls.items():
         with pytest.raises(cx.ChaosError, match=message):
             call()
+
+
+@pytest.mark.slow
+def test_an_uneven_knob_is_fitted_and_kept_to_the_side_that_was_jiggled():
+    plant, knob = cx.systems.Logistic(3.8), cx.Knob("r", low=-0.05, high=0.005)
+    model = cx.fit_model(*cx.jiggle(plant, knob, 1500), "r")
+    controller, starts = quick_design(model, 0.737, knob), cx.sample_attractor(plant, 500)
+    assert cx.simulate(plant, controller, starts, steps=300, tol=0.01).held.mean() > 0.99
+    with pytest.raises(cx.ChaosError, match="beyond the knob's jiggle"):
+        cx.design(model, 0.737, cx.Knob("r", 0.05))

@@ -219,3 +219,24 @@ def test_angles_that_do_not_fit_are_refused():
     for message, call in calls.items():
         with pytest.raises(cx.ChaosError, match=message):
             call()
+
+
+def test_a_whole_turn_in_a_sample_is_no_equilibrium():
+    def damped(t, s, p):
+        return jnp.array([s[1], 0.5 - 0.1 * s[1] - jnp.sin(s[0])])
+
+    found = cx.fixed_point(cx.Flow(damped, dt=TURN, angles={0: TURN}), [0.4, 0.95])
+    np.testing.assert_allclose(found.points[0], [np.pi / 6, 0], atol=1e-12)
+
+
+def test_what_was_learned_without_angles_keeps_its_coordinates():
+    series = recording(ON_CUT, 300)
+    learned = cx.learn(cx.Feedback(lambda s: 0.001 * s, ORIGIN), series, cx.Table(32))
+    run = cx.simulate(ON_CUT, learned, series, steps=2, tol=1, dwell=1, record=True)
+    np.testing.assert_allclose(run.controls[:, 0], learned(series))
+
+
+def test_a_spread_does_not_count_the_cut():
+    swings = 0.3 * np.random.default_rng(0).normal(size=(99, 1))
+    space = Space({0: TURN})
+    assert space.centred(space.wrapped(swings)).std() == pytest.approx(swings.std())

@@ -106,3 +106,10 @@ def test_ogy_is_the_published_pole_placement_on_the_double_rotor():
 
     for waiting in (controller, cx.LQR(rotor, orbit, controller.actuator)):
         assert cx.simulate(rotor, waiting, starts[:256], steps=30_000, tol=0.05).held.mean() > 0.85
+
+
+def test_a_law_that_is_reused_keeps_to_its_tested_region(henon, goal, starts):
+    published, tested = (cx.OGY(henon, goal, KNOB, anywhere=choice) for choice in (True, False))
+    reused = cx.Hold(cx.NoControl(goal, KNOB), law=published.law)
+    np.testing.assert_array_equal(reused(starts), tested(starts))
+    assert np.count_nonzero(published.alone()(starts)) > np.count_nonzero(tested(starts))

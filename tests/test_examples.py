@@ -66,7 +66,8 @@ def _(result):
 
 
 @after("systems")
-def _(point, orbits, spectrum, cycle, goal, result, kicked):
+def _(point, orbits, spectrum, cycle, goal, result, kicked, rotating):
+    np.testing.assert_allclose(rotating.points[0], [2 * np.pi - 0.033, 2.408], atol=1e-3)
     np.testing.assert_allclose(
         kicked, [11 * (1 - np.exp(-0.2)) * 10 - 19, 11 * np.exp(-0.2) - 10], atol=1e-3
     )
@@ -78,6 +79,15 @@ def _(point, orbits, spectrum, cycle, goal, result, kicked):
     assert result.held.all() and result.capture_time.mean() < 10
     returns = result.capture_time.sum().item()
     assert result.capture_duration.sum() == pytest.approx(5.9 * returns, rel=0.05)
+
+
+@after("architecture")
+def _(logistic, kept_up, upwards, result, waiting):
+    starts = cx.sample_attractor(logistic, 500)
+    run = cx.simulate(logistic, kept_up, starts, steps=200, tol=0.01, record=True)
+    assert run.held.all() and run.states[:, 50:].min() > 0.29
+    assert np.mean(upwards(starts) < 0) < 0.05 and result.held.all()
+    assert waiting.report.trial.capture_mean > 5 * upwards.report.trial.capture_mean
 
 
 @after("simulate")
@@ -96,9 +106,9 @@ def _(rossler, cycle, delayed, starts):
 
 
 @after("design")
-def _(henon, from_model, from_data, u):
+def _(henon, from_model, from_data, rough, u):
     starts = cx.sample_attractor(henon, 2000)
-    for controller, most in ((from_model, 15), (from_data, 9)):
+    for controller, most in ((from_model, 15), (from_data, 9), (rough, 9)):
         result = cx.simulate(henon, controller, starts, steps=150, tol=0.01)
         assert result.held.all() and result.capture_time.mean() < most
     assert np.abs(u).max() <= 0.01

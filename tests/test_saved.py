@@ -136,11 +136,20 @@ class Halved(cx.Controller):
 
 
 def test_a_kept_class_of_yours_gets_back_the_design_inside_it():
-    planner = cx.CellPlanner(rounds=[2**8], walkers=256, trial_starts=16)
+    planner = cx.CellPlanner(rounds=[2**9], walkers=256, trial_starts=16)
     other = cx.design(cx.systems.Logistic(), 0.75, cx.Kick(0.05), planner=planner)
     like = Halved(other.goal, other.actuator, other, 1.0)
     kept = json.loads((FOLDER / "yours" / "outputs.json").read_text())["halved"]
     controller = cx.load(FOLDER / "yours" / "halved.npz", like=like)
+    np.testing.assert_allclose(outputs(controller, kept["seen"]), kept["u"], atol=1e-12)
+    assert not np.allclose(outputs(like, kept["seen"]), kept["u"])
+
+
+def test_a_kept_class_of_yours_keeps_the_region_of_its_ogy(henon, goal):
+    ogy = cx.OGY(henon, goal, cx.Knob("a", 0.2), anywhere=True)
+    like = Halved(ogy.goal, ogy.actuator, ogy, 0.5)
+    kept = json.loads((FOLDER / "yours" / "outputs.json").read_text())["ogy"]
+    controller = cx.load(FOLDER / "yours" / "ogy.npz", like=like)
     np.testing.assert_allclose(outputs(controller, kept["seen"]), kept["u"], atol=1e-12)
     assert not np.allclose(outputs(like, kept["seen"]), kept["u"])
 
@@ -167,6 +176,29 @@ def test_a_class_of_yours_saves_the_librarys_parts_as_records(goal, tmp_path):
     blank = cx.NoControl(0 * goal)
     loaded = cx.load(tmp_path / "c.npz", like=Halved(blank.goal, blank.actuator, blank, 1.0))
     np.testing.assert_allclose(loaded(goal - 0.05), [0.025, 0.025])
+
+
+def test_several_things_of_yours_come_in_a_list(tmp_path):
+    class Zero(cx.Goal):
+        dimension = 1
+
+        def offset(self, state, tol):
+            return state
+
+    cx.save(tmp_path / "c.npz", cx.Feedback(abs, Zero()))
+    assert cx.load(tmp_path / "c.npz", like=[Zero(), abs])(-2.0) == 2
+    for like in (abs, Zero()):
+        with pytest.raises(cx.ChaosError, match="pass a list of them"):
+            cx.load(tmp_path / "c.npz", like=like)
+
+
+def test_a_system_must_be_the_one_that_the_file_itself_holds():
+    network = cx.load(FOLDER / "network.npz").network
+    assert cx.load(FOLDER / "network.npz", network).goal.period == 1
+    others = {"network": cx.Network(network.node, np.ones((network.nodes,) * 2))}
+    for name, other in (others | {"shooting": cx.systems.Henon(1.2)}).items():
+        with pytest.raises(cx.ChaosError, match="steps differently"):
+            cx.load(FOLDER / f"{name}.npz", other)
 
 
 def logistic(s, p):

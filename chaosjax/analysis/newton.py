@@ -70,7 +70,7 @@ def for_equilibrium(flow: Flow, settings: Settings, guess: Array) -> Solution:
     def step(state: Array) -> tuple[Array, Array]:
         return state + flow.dt * flow.velocity(0.0, state), flow.dt
 
-    solution = _newton(step, None, settings, guess, flow.start, flow.space)
+    solution = _newton(step, None, settings, guess, flow.start, flow.space, turns=False)
     # In balanced units, or the largest entry would decide how often the exponential is squared.
     sizes = lax.stop_gradient(flow.space.sizes(solution.points, flow.start, solution.jacobians))
     ratios = sizes / sizes[:, None]
@@ -106,7 +106,11 @@ def _newton(
     guess: Array,
     start: Numbers | None,
     space: Space,
+    turns: bool = True,
 ) -> Solution:
+    """With `turns`, a step that ends whole turns from the next point counts as reaching it."""
+    closing = space if turns else Space()
+
     def scales(points: Array, jacobians: Array) -> tuple[Levels, Levels]:
         """The lengths that limit a step, and those that convergence is judged by."""
         if settings.scale is not None:
@@ -132,7 +136,7 @@ def _newton(
     def improve(carry: tuple) -> tuple:
         solution, size, count = carry
         jacobians, (images, elapsed) = lax.stop_gradient(linearise(solution.points))
-        misses = space.difference(images, jnp.roll(solution.points, -1, axis=0))
+        misses = closing.difference(images, jnp.roll(solution.points, -1, axis=0))
         change = jnp.where(misses.any(), correction(solution.points, jacobians, misses), 0)
         scale, fine = scales(solution.points, jacobians)
         # Where the Jacobian is all but singular, a small step can leave a large miss.

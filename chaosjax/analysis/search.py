@@ -124,7 +124,7 @@ def periodic_orbits(
 def _scale(system: System, cloud: np.ndarray) -> np.ndarray:
     """The attractor's extent in each component. Where it is flat, it still needs a length."""
     sizes = system.space.magnitudes(cloud, system.start)
-    scale = np.maximum(np.ptp(cloud, axis=0), 1e-3 * sizes)
+    scale = np.maximum(np.ptp(system.space.centred(cloud), axis=0), 1e-3 * sizes)
     if scale.min() < 1e-7 * scale.max():  # Small units, or only what rounding has left of a zero.
         inputs = batch.over_batch(_inputs, (system,), (cloud[: batch.FEW],), batch.FEW, len(scale))
         scale = np.maximum(scale, 1e-3 * inputs.max(axis=0))
@@ -164,7 +164,7 @@ def _map_guesses(
     others = guesses[rng.choice(len(cloud), count - count // 2)]
     others += scale * rng.normal(size=others.shape) * 0.1 * rng.random((len(others), 1, 1)) ** 3
     wild = others[: count // 8]
-    wild[:] = cloud.min(axis=0) + scale * rng.uniform(-0.2, 1.2, wild.shape)
+    wild[:] = system.space.centred(cloud).min(axis=0) + scale * rng.uniform(-0.2, 1.2, wild.shape)
     guesses = np.concatenate([guesses[: count // 2], others])
     return system.space.confined(guesses)
 

@@ -24,8 +24,12 @@ from .region import regulators, verified
 
 C = TypeVar("C", bound=Controller)
 
-# The starts and the steps of a trial, which ranks a few laws in about a second.
-_TRIAL, _TRIAL_OF_FLOW = (1024, 3000), (128, 1000)
+# The starts and the steps of a trial, which ranks a few laws to within 5% in about a second.
+_TRIAL, _TRIAL_OF_FLOW = (4096, 3000), (128, 1000)
+# A step of feedback costs the period times the dimension squared. Beyond the first size a trial
+# gets fewer starts. Beyond the second, a state hardly ever comes by, so waiting laws cannot be
+# ranked.
+_CHEAP_LAW, _DEAR_LAW = 4, 256
 # Costs of the state: an even one, then from all but deadbeat to a law that spends the least.
 _COSTS = 10.0 ** np.array([0, 4, 3, 2, 1, -1, -2, -3, -4])
 
@@ -128,15 +132,15 @@ def _waiting(model: Linearised, laws: list[Linear], anywhere: bool | None) -> Ho
     """The first law, acting anywhere, unless a trial shows another choice to be quicker."""
     if not np.isfinite(model.edges).all():
         if anywhere:
-            raise ChaosError(f"`anywhere=True` needs a bound, and {model.actuator!r} has none.")
+            raise ChaosError(f"`anywhere=True` needs finite bounds, but got {model.actuator!r}.")
         anywhere = False
     idle = NoControl(model.goal, model.actuator)
     holds = [
-        Hold(idle, law=dataclasses.replace(law, anywhere=np.bool_(choice)))
+        Hold.from_record(idle, dataclasses.replace(law, anywhere=np.bool_(choice)))
         for choice in ((True, False) if anywhere is None else (anywhere,))
         for law in laws
     ]
-    return _quickest(model, holds, margin=2)
+    return holds[0] if model.a.size > _DEAR_LAW else _quickest(model, holds, margin=2)
 
 
 def _quickest(model: Linearised, controllers: list[C], margin: float = 0) -> C:
@@ -145,6 +149,7 @@ def _quickest(model: Linearised, controllers: list[C], margin: float = 0) -> C:
     if system.start is None or len(controllers) == 1:
         return controllers[0]
     count, steps = _TRIAL_OF_FLOW if system.continuous else _TRIAL
+    count = int(np.clip(count * _CHEAP_LAW // model.a.size, _TRIAL_OF_FLOW[0], count))
     try:
         starts = sample_attractor(system, count)
     except ChaosError:  # Transient chaos has no attractor to try them on.

@@ -5,10 +5,12 @@ from typing import Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jaxtyping import PyTree
 
 from ..core import lanes
 from ..core.checks import ChaosError, as_level, per_component, require_type
+from ..core.modules import replaced
 from ..core.records import record
 from ..core.types import ArrayLike, Control, State
 from ..rollout.controller import Controller, Wrapper, as_controller, connected
@@ -16,7 +18,7 @@ from ..rollout.feedback import NoControl
 from ..rollout.live import live
 from ..systems.actuators import as_kick
 from ..systems.system import System, as_system
-from .laws import Direct, LocalLaw
+from .laws import Direct, Linear, LocalLaw
 from .linearise import linearise
 from .region import widest
 
@@ -33,7 +35,7 @@ class Hold(Wrapper):
         radius: Kick straight to the goal from within this distance.
         system: Use linear feedback for this model, with any actuator, in a region in which a test
             shows that it holds under the bound.
-        law: Or reuse the `law` of another hold.
+        law: Or reuse the `law` of another hold, in its tested region.
 
     Raises:
         ChaosError: If a `radius` comes with no kick, or the actuator cannot stabilise the orbit.
@@ -56,6 +58,8 @@ class Hold(Wrapper):
             )
         if law is not None:
             require_type("law", law, LocalLaw, "the `law` of another hold")
+            # Far from the goal, this hold has a controller to leave the state to.
+            law = replaced(law, anywhere=np.False_) if isinstance(law, Linear) else law
         elif system is not None:
             inner = connected(inner, as_system(system), sees_state=True)
             with jax.enable_x64(True):
@@ -69,7 +73,8 @@ class Hold(Wrapper):
 
     @classmethod
     def from_record(cls, inner: Controller, law: LocalLaw) -> Self:
-        return cls(inner, law=law)
+        """With the law just as it is given."""
+        return replaced(cls(inner, law=law), law=law)
 
     @live
     def step(self, memory: PyTree, observation: State) -> tuple[PyTree, Control]:
@@ -86,15 +91,18 @@ class Hold(Wrapper):
         Returns:
             The same hold, with no control inside.
         """
-        return Hold(NoControl(self.goal, self.actuator), law=self.law)
+        return Hold.from_record(NoControl(self.goal, self.actuator), self.law)
 
     def inside_hold(self, change: Callable[[Controller], Controller]) -> "Hold":
-        return Hold(change(self.inner), law=self.law)
+        return Hold.from_record(change(self.inner), self.law)
 
     def __getattr__(self, name: str) -> object:
         if name.startswith("_") or name in self.__dataclass_fields__:
             raise AttributeError(name)
-        return getattr(self.inner, name)
+        inner = self.inner
+        while isinstance(inner, Wrapper) and not hasattr(inner, name):
+            inner = inner.inner
+        return getattr(inner, name)
 
     def __repr__(self) -> str:
         return f"Hold({self.inner!r}, {self.law!r})"

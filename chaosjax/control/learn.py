@@ -12,6 +12,7 @@ from ..core.precision import in_float64
 from ..core.records import record
 from ..core.types import ArrayLike, Box, Control, Controls, Numbers, State, States
 from ..goals.goal import Goal
+from ..goals.orbit import Orbit
 from ..regression.forest import Forest
 from ..regression.gp import EXACT_UP_TO, GP, KernelSum
 from ..regression.mlp import Perceptron
@@ -21,6 +22,7 @@ from ..rollout.controller import Controller, Tunable, as_controller, controls, w
 from ..rollout.feedback import NoControl
 from ..rollout.live import live
 from ..systems.actuators import Actuator, Kick, stopped_at
+from ..systems.space import Angles, Space
 
 # States at which the error is measured, which gives it to a few percent.
 _PROBES = 2000
@@ -28,15 +30,17 @@ _PROBES = 2000
 _EDGE = 2000
 
 
-@record("learned", "goal actuator model landings error")
+@record("learned", "goal actuator model landings error centre angles")
 class Learned(Controller):
-    """`u = model(s)`. The model sees each angle within half a turn of the goal, far from any cut.
+    """`u = model(s)`.
 
     Attributes:
         landings: For kicks, the box in which the teacher's land. A regressor overshoots, and the
             kick stops at this box so that it cannot strand the state beyond the attractor.
         error: The RMS difference from the teacher's u, at states that it was not fitted on:
             midway between neighbouring training states.
+        centre, space: If it was fitted with angles, the model sees each within half a turn of this
+            point of the goal, which is then far from any cut.
     """
 
     goal: Goal
@@ -44,6 +48,25 @@ class Learned(Controller):
     model: Model
     landings: Box | None
     error: Numbers
+    centre: Numbers | None
+    space: Space
+
+    def __init__(
+        self,
+        goal: Goal,
+        actuator: Actuator,
+        model: Model,
+        landings: Box | None,
+        error: Numbers,
+        centre: Numbers | None = None,
+        angles: Angles | None = None,
+    ) -> None:
+        self.goal, self.actuator, self.model, self.landings = goal, actuator, model, landings
+        self.error, self.centre, self.space = error, centre, Space(angles)
+
+    @property
+    def angles(self) -> Angles:
+        return self.space.angles
 
     @property
     def costly(self) -> bool:
@@ -51,7 +74,7 @@ class Learned(Controller):
 
     @live
     def step(self, memory: None, observation: State) -> tuple[None, Control]:
-        state = self.goal.beside(observation)
+        state = observation if self.centre is None else self.space.beside(observation, self.centre)
         u = self.model(state)
         if self.landings is not None and isinstance(self.actuator, Kick):
             u = stopped_at(self.landings, self.actuator.select(state), u)
@@ -102,7 +125,6 @@ def learn(
         raise ChaosError("`states` must hold at least two different states to learn from.")
     regressor = _default(*states.shape) if regressor is None else regressor
     require_type("regressor", regressor, Regressor, "a regressor, such as cx.GP()")
-    states = teacher.goal.beside(states)
     return teacher.inside_hold(lambda inner: _fitted(inner, states, regressor, as_key(key)))
 
 
@@ -121,6 +143,9 @@ def _fitted(teacher: Controller, states: States, regressor: Regressor, key: Arra
             raise ChaosError(f"The {who} gives a non-finite u at {where}.")
         return u
 
+    goal, centre, angles = teacher.goal, None, None
+    if isinstance(goal, Orbit) and goal.angles:
+        states, centre, angles = goal.beside(states), goal.points[0], goal.angles
     model = regressor.fit(functools.partial(labels, teacher), states, key)
     landings, actuator, seen = None, teacher.actuator, states.shape[1]
     if isinstance(model, Perceptron) and isinstance(teacher, NoControl):
@@ -141,7 +166,9 @@ def _fitted(teacher: Controller, states: States, regressor: Regressor, key: Arra
         kicked, kicks = actuator.select(edges), labels(teacher, edges)
         if kicked.shape == kicks.shape:  # Otherwise it sees a measurement, and not what it kicks.
             landings = (kicked + kicks).min(axis=0), (kicked + kicks).max(axis=0)
-    student = functools.partial(Learned, teacher.goal, teacher.actuator, model, landings)
+    student = functools.partial(
+        Learned, goal, actuator, model, landings, centre=centre, angles=angles
+    )
     probes = _midpoints(states)
     differences = labels(student(np.zeros(())), probes) - labels(teacher, probes)
     return student(np.asarray(np.sqrt(np.mean(differences**2))))

@@ -103,10 +103,10 @@ class Linearised:
                 return np.zeros((controls, size))
             reach = unstable @ effects
             if np.linalg.matrix_rank(reach, tol=1e-9) == count:
-                # For one direction, pushing equally on every control needs the smallest peak.
-                inverse = (
-                    np.sign(reach.T) / np.abs(reach).sum() if count == 1 else np.linalg.pinv(reach)
-                )
+                inverse = np.linalg.pinv(reach)
+                if count == 1 and not self.actuator.bounds.rounded:
+                    # For one direction, pushing equally on every control needs the smallest peak.
+                    inverse = np.sign(reach.T) / np.abs(reach).sum()
                 return (inverse @ unstable @ flow)[:controls]
         raise self.unstabilisable()
 

@@ -133,5 +133,8 @@ def Coast(controller: Controller, steps: int) -> Controller:
 
     Returns:
         A controller whose memory counts the steps.
+
+    Raises:
+        ChaosError: If `steps` is no positive whole number.
     """
     return as_controller(controller).inside_hold(lambda inner: Coasting(inner, steps))

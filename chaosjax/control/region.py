@@ -69,7 +69,8 @@ def verified(model: Linearised, regulator: Regulator, saturates: bool = True) ->
 
 def _is_one_sided(model: Linearised) -> bool:
     low, high = model.edges
-    return bool(np.any(np.minimum(-low, high) < _ONE_SIDED * np.maximum(-low, high)))
+    # The stronger side is 1 in these units or, if it is unbounded, counts as that.
+    return bool(np.any((np.minimum(-low, high) < _ONE_SIDED) & (high > low)))
 
 
 def _no_region(model: Linearised) -> Exception:

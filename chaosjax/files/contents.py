@@ -1,7 +1,12 @@
 """What a saved file says, as a tree of plain values, before any object is built from it."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+
+import equinox as eqx
+import jax
+import numpy as np
+from jaxtyping import PyTree
 
 from ..core.records import Arguments
 from ..models.surrogate import best_fit
@@ -40,10 +45,38 @@ class UsersSystem:
 class UsersObject:
     """A function or a module of the user's, with the numbers and the records in it.
 
-    `places` gives, for a like object, the pytree's parts that those stand for. By default they are
-    as `save` takes them now.
+    `restore(like, parts)` puts those into a like object. It raises `ValueError` if they do not fit.
     """
 
     name: str
     parts: list
-    places: Callable[[object], list[int | None]] | None = None
+    restore: Callable[[object, list], object]
+
+
+def users_name(thing: object) -> str:
+    return getattr(thing, "__name__", type(thing).__name__)
+
+
+def in_place_of(own: PyTree, saved: PyTree) -> PyTree:
+    """A saved part, if it has the shape of the like object's own. Any record fits for another."""
+    shapes = [np.shape(part) if eqx.is_array_like(part) else None for part in (own, saved)]
+    if shapes[0] != shapes[1]:
+        raise ValueError
+    return saved
+
+
+def read_value(
+    code: PyTree, arrays: Mapping[str, np.ndarray], read_other: Callable[[PyTree], PyTree]
+) -> PyTree:
+    """A value in a header, in the forms that all formats share. `read_other` reads the rest."""
+    match code:
+        case None | bool() | int() | float() | str():
+            return code
+        case {"array": number, "device": device}:
+            return (jax.device_put if device else np.asarray)(arrays[f"array_{number}"])
+        case {"list": items} | {"tuple": items}:
+            values = [read_value(item, arrays, read_other) for item in items]
+            return values if "list" in code else tuple(values)
+        case {"function": name}:
+            return FUNCTIONS[name]
+    return read_other(code)

@@ -1,6 +1,7 @@
 """Read format 1, which held the fields of the first release's classes, as records of version 1."""
 
-from collections.abc import Iterator, Mapping
+import itertools
+from collections.abc import Mapping
 
 import equinox as eqx
 import jax
@@ -8,9 +9,12 @@ import numpy as np
 from jaxtyping import PyTree
 
 from ..control.laws import Linear
+from ..core.modules import replaced
 from ..planning.cells.policy import Planned
 from ..planning.report import Designed
-from .contents import FUNCTIONS, Record, UsersObject, UsersSystem
+from ..regression.cells import Cells
+from ..systems.space import Space
+from .contents import Record, UsersObject, UsersSystem, in_place_of, read_value
 from .probes import Probe
 
 # The classes whose fields are a record's arguments as they stand.
@@ -43,19 +47,12 @@ def migrated(code: PyTree, arrays: Mapping[str, np.ndarray]) -> PyTree:
     """The contents, from a value in the header."""
 
     def read(code: PyTree) -> PyTree:
+        return read_value(code, arrays, read_other)
+
+    def read_other(code: PyTree) -> PyTree:
         match code:
-            case None | bool() | int() | float() | str():
-                return code
-            case {"array": number, "device": device}:
-                return (jax.device_put if device else np.asarray)(arrays[f"array_{number}"])
-            case {"list": items}:
-                return list(map(read, items))
-            case {"tuple": items}:
-                return tuple(map(read, items))
             case {"dict": items}:
                 return {key: read(item) for key, item in items.items()}
-            case {"function": name}:
-                return FUNCTIONS[name]
             case {"kind": kind, "fields": fields}:
                 record = _record(kind, {name: read(item) for name, item in fields.items()})
                 if kind == "Hold" and fields["inner"].get("kind") == "Planned":
@@ -66,12 +63,10 @@ def migrated(code: PyTree, arrays: Mapping[str, np.ndarray]) -> PyTree:
             case {"system": text, "step": step}:
                 # One step was kept. That of a flow was right to a millionth of its largest number.
                 state, image = read(step)
-                slack = 2e-6 * (
-                    np.abs(image) if text.startswith("Map") else np.abs([state, image]).max()
-                )
-                return UsersSystem(text, Probe(state, [({}, image)], slack))
+                size = np.abs(image) if text.startswith("Map") else np.abs([state, image]).max()
+                return UsersSystem(text, Probe(state, [({}, image)], 2e-6 * size))
             case {"yours": name, "leaves": leaves}:
-                return UsersObject(name, read(leaves), _places)
+                return UsersObject(name, read(leaves), _restored)
         raise KeyError(code)
 
     return read(code)
@@ -83,21 +78,16 @@ def _record(kind: str, fields: dict[str, PyTree]) -> Record:
 
     match kind:
         case "Knob":
+            high = fields["bound"]
+            bounds = {"low": None if high is None else -high, "high": high, "norm": np.inf}
             # One control shifted all the entries of a parameter that was an array.
-            low, high = (
-                (None, None) if fields["bound"] is None else (-fields["bound"], fields["bound"])
-            )
-            return Record(
-                "knob", kept("name") | {"low": low, "high": high, "norm": np.inf, "shapes": ((),)}
-            )
+            return Record("knob", kept("name") | bounds | {"shapes": ((),)})
         case "RecordedOrbit":
-            return Record(
-                "recorded orbit", kept("points multipliers uncertainty multiplier_uncertainty")
-            )
+            known = kept("points multipliers uncertainty multiplier_uncertainty")
+            return Record("recorded orbit", known)
         case "Lookup" | "ByCell":
-            return Record(
-                "lookup", kept("values") | {"partition": fields.get("grid") or fields["cells"]}
-            )
+            partition = fields["grid" if kind == "Lookup" else "cells"]
+            return Record("lookup", kept("values") | {"partition": partition})
         case "Surrogate":
             return Record("local fits", kept("cells degree centres rates coefficients"))
         case "Graph":
@@ -160,25 +150,30 @@ def _box(cuts: np.ndarray, axes: np.ndarray, dimension: int) -> tuple[np.ndarray
     return low - (high - low) / 4, high + (high - low) / 4
 
 
-def _places(like: object) -> list[int | None]:
-    """The places among a pytree's leaves of the numbers that format 1 kept, with `None` for those
-    that have none now. It kept every number, also in the library's objects.
-    """
-    leaves, structure = jax.tree.flatten(like)
+def _restored(like: object, numbers: list) -> object:
+    """Format 1 kept every number in a user's object, also those of the library's objects in it."""
+    supply = iter(numbers)
 
-    def walk(tree: PyTree) -> Iterator[int | None]:
-        for part in jax.tree.leaves(
-            tree, lambda node: isinstance(node, Designed | Planned | Linear)
-        ):
-            if isinstance(part, Designed):
-                yield from walk(part.inner)
-            elif isinstance(part, Planned):
-                tables = part.cells, part.choices, part.controls, part.steps, part.tol
-                yield from walk((part.goal, part.actuator, tables))
-                yield from (None, None)  # The two noises.
-            elif isinstance(part, Linear):
-                yield from walk((part.gains, part.shapes))
-            elif eqx.is_array_like(leaves[part]):
-                yield part
+    def filled(tree: PyTree) -> PyTree:
+        return jax.tree.map(
+            fill, tree, is_leaf=lambda x: isinstance(x, Designed | Planned | Linear)
+        )
 
-    return list(walk(jax.tree.unflatten(structure, range(len(leaves)))))
+    def fill(part: PyTree) -> PyTree:
+        if isinstance(part, Designed):
+            report = replaced(part.report, predicted_capture=None, trial=None)
+            return Designed(filled(part.inner), report)
+        if isinstance(part, Planned):
+            goal, actuator = filled((part.goal, part.actuator))
+            cuts, axes, choices, controls, steps, tol, _, _ = itertools.islice(supply, 8)
+            box, cells = _box(cuts, axes, len(tol)), Cells(cuts, axes)
+            return Planned(goal, actuator, cells, choices, controls, steps, tol, box, None, Space())
+        if isinstance(part, Linear):
+            gains, shapes = filled((part.gains, part.shapes))
+            return Linear(gains, shapes, part.saturates)
+        return in_place_of(part, next(supply, None)) if eqx.is_array_like(part) else part
+
+    restored = filled(like)
+    if next(supply, None) is not None:
+        raise ValueError
+    return restored

@@ -14,7 +14,15 @@ from ..rollout.controller import Controller
 from ..systems.bounds import Bounds
 from ..systems.space import Space
 from ..systems.system import Map, System
-from .contents import FUNCTIONS, Record, UsersObject, UsersSystem
+from .contents import (
+    FUNCTIONS,
+    Record,
+    UsersObject,
+    UsersSystem,
+    in_place_of,
+    read_value,
+    users_name,
+)
 from .probes import Probe, probe_of
 
 
@@ -44,9 +52,8 @@ def encoded(controller: Controller) -> tuple[PyTree, dict[str, np.ndarray]]:
             return {"system": repr(value), "probe": write(tuple(probe), owner)}
         if (name := _name_of(value)) is not None:
             return {"function": name}
-        parts = [part for part in jax.tree.leaves(value, is_data) if is_data(part)]
-        name = getattr(value, "__name__", type(value).__name__)
-        return {"yours": name, "parts": write(parts, owner)}
+        parts = [part for part in jax.tree.leaves(value, _is_data) if _is_data(part)]
+        return {"yours": users_name(value), "parts": write(parts, owner)}
 
     return write(controller, controller), arrays
 
@@ -55,39 +62,40 @@ def decoded(code: PyTree, arrays: Mapping[str, np.ndarray]) -> PyTree:
     """The contents, from a value in the header."""
 
     def read(code: PyTree) -> PyTree:
+        return read_value(code, arrays, read_other)
+
+    def read_other(code: PyTree) -> PyTree:
         match code:
-            case None | bool() | int() | float() | str():
-                return code
             case {"float": text}:
                 return float(text)
-            case {"array": number, "device": device}:
-                return (jax.device_put if device else np.asarray)(arrays[f"array_{number}"])
-            case {"list": items}:
-                return list(map(read, items))
-            case {"tuple": items}:
-                return tuple(map(read, items))
             case {"dict": pairs}:
                 return {read(key): read(item) for key, item in pairs}
-            case {"function": name}:
-                return FUNCTIONS[name]
             case {"record": name, "version": int(version), "arguments": arguments}:
                 return Record(name, {key: read(item) for key, item in arguments.items()}, version)
             case {"system": text, "probe": probe}:
                 return UsersSystem(text, Probe(*read(probe)))
             case {"yours": name, "parts": parts}:
-                return UsersObject(name, read(parts))
+                return UsersObject(name, read(parts), _restored)
         raise KeyError(code)
 
     return read(code)
 
 
-def is_data(value: object) -> bool:
+def _restored(like: object, parts: list) -> object:
+    leaves, structure = jax.tree.flatten(like, _is_data)
+    places = [place for place, leaf in enumerate(leaves) if _is_data(leaf)]
+    for place, part in zip(places, parts, strict=True):
+        leaves[place] = in_place_of(leaves[place], part)
+    return jax.tree.unflatten(structure, leaves)
+
+
+def _is_data(value: object) -> bool:
     """Whether a value is a number, an array, or a record with no code of the user's in it."""
     if _kind_of(value) is None:
         return eqx.is_array_like(value)
     parts = jax.tree.leaves(value, lambda part: part is not value and isinstance(part, eqx.Module))
     return all(
-        is_data(part) or isinstance(part, Bounds | Space) or _name_of(part) for part in parts
+        _is_data(part) or isinstance(part, Bounds | Space) or _name_of(part) for part in parts
     )
 
 

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 import equinox as eqx
-import jax
 import numpy as np
 from jaxtyping import PyTree
 
@@ -16,12 +15,11 @@ from ..core.checks import ChaosError, as_path
 from ..core.precision import in_float64
 from ..core.records import KINDS
 from ..rollout.controller import Controller, as_controller
-from ..systems.network import Network
 from ..systems.system import System, as_system
 from . import format1, format2
 from .contents import Record, UsersObject, UsersSystem
 from .folders import stored_table
-from .probes import difference
+from .given import Likes, given_system, require_stored_models
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -65,8 +63,8 @@ def load(
     Args:
         path: The file or the folder.
         system: The model, for a controller that runs one of yours. It must be the same.
-        like: The function or module of yours that the controller holds. A module's numbers are
-            replaced by the saved ones.
+        like: The function or module of yours that the controller holds, or a list if it holds
+            several. A module's numbers are replaced by the saved ones.
 
     Returns:
         The controller or, for a folder, the table of the cells that are done, with their numbers
@@ -80,7 +78,7 @@ def load(
     system = None if system is None else as_system(system)
     if (file := as_path("path", path)).is_dir():
         return stored_table(file)
-    version, code, arrays = _opened(file)
+    (version, code, arrays), likes = _opened(file), Likes(like)
 
     def build(value: PyTree) -> PyTree:
         match value:
@@ -96,17 +94,20 @@ def load(
                     )
                 return KINDS[name].build(build(arguments), version)
             case UsersSystem():
-                return _given_system(system, value)
+                return given_system(system, value)
             case UsersObject():
-                return _given_object(like, value, build(value.parts))
+                return likes.restored(value, build(value.parts))
         return value
 
     try:
-        return build(_READERS[version](code, arrays))
+        controller = build(_READERS[version](code, arrays))
     except (KeyError, TypeError, AttributeError, IndexError, RecursionError) as error:
         raise ChaosError(
             f"{file} is damaged: its header does not fit its contents ({error!r:.60})."
         ) from None
+    if system is not None:
+        require_stored_models(controller, system)
+    return controller
 
 
 def _opened(path: Path) -> tuple[int, PyTree, dict[str, np.ndarray]]:
@@ -127,33 +128,3 @@ def _opened(path: Path) -> tuple[int, PyTree, dict[str, np.ndarray]]:
             f"{path} is format {version}, and this release reads up to {FORMAT}: upgrade chaosjax."
         )
     return version, code, arrays
-
-
-def _given_system(system: System | None, saved: UsersSystem) -> System:
-    if system is None:
-        raise ChaosError(f"This controller runs {saved.text}: pass that as `system`.")
-    size = saved.probe.states.shape[1]
-    if isinstance(system, Network) and not saved.text.startswith("Network"):
-        system = system.node
-    if how := difference(system, saved.probe):
-        raise ChaosError(f"This controller was made for {saved.text}, and {system} {how}.")
-    return system.stamped(size)
-
-
-def _given_object(like: object, saved: UsersObject, parts: list) -> object:
-    if like is None:
-        raise ChaosError(f"This controller holds your own {saved.name}: pass one as `like`.")
-    leaves, structure = jax.tree.flatten(like, None if saved.places else format2.is_data)
-    found = [place for place, leaf in enumerate(leaves) if format2.is_data(leaf)]
-    places = saved.places(like) if saved.places else found
-    pairs = [(place, part) for place, part in zip(places, parts, strict=False) if place is not None]
-    if len(places) != len(parts) or any(_form(leaves[place]) != _form(x) for place, x in pairs):
-        raise ChaosError(f"`like` does not have the arrays of the saved {saved.name}.")
-    for place, part in pairs:
-        leaves[place] = part
-    return jax.tree.unflatten(structure, leaves)
-
-
-def _form(part: object) -> tuple[int, ...] | None:
-    """An array's shape. Any of the library's objects can take the place of another."""
-    return np.shape(part) if eqx.is_array_like(part) else None

@@ -9,7 +9,7 @@ from jax import Array
 from jax.typing import DTypeLike
 
 from ..core import lanes
-from ..core.types import Flag, Levels, Numbers, Scalar, State
+from ..core.types import Flag, Levels, Scalar, State
 from ..systems.space import Space
 from ..systems.system import System
 
@@ -69,10 +69,6 @@ class Goal(eqx.Module):
         """Judge the next state of a run, when `phase` is due."""
         near = self.contains(state, tol)
         return Progress(near, near)
-
-    def beside(self, states: Numbers) -> Numbers:
-        """The same states, with each angle that the goal knows of within half a turn of it."""
-        return states
 
     def bare(self) -> Self:
         """The goal without what only describes it, which would compile a rollout anew."""

@@ -78,6 +78,7 @@ class Orbit(Goal):
         return replaced(self, space=Space(space.angles)) if space.angles else self
 
     def beside(self, states: Numbers) -> Numbers:
+        """The same states, with each angle within half a turn of the first point's."""
         return self.space.beside(states, self.points[0]) if self.angles else states
 
     def point(self, phase: Index) -> State:
@@ -166,6 +167,10 @@ class Cycle(Orbit):
     when within `tol` of the polygon through them, and has moved along it since the last sample.
     If the cycle is so small that `tol` covers its inside, the state must also be within a quarter
     of its radius.
+
+    Args:
+        points, multipliers, duration, converged, angles: As for `Orbit`. `cx.periodic_orbit` makes
+            them.
     """
 
     __init__ = Orbit.__init__

@@ -6,6 +6,7 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import Float
 
 from ..core import batch, lanes
 from ..core.checks import ChaosError, as_count, as_number, as_recordings, as_rng, require_type
@@ -64,16 +65,23 @@ class FittedModel(Map):
         error: The RMS miss of the next measurement, on the last fifth of the recording, which the
             fit did not see.
         jiggle: The largest knob shift in the recording.
+        shifts: The least and the greatest.
         states: Some of the recorded states.
     """
 
     error: Numbers
-    jiggle: Numbers
+    shifts: Float[np.ndarray, " 2"]
     states: Numbers
 
-    def __init__(self, fitted: Forecast, states: np.ndarray, error: float, jiggle: float) -> None:
+    def __init__(
+        self, fitted: Forecast, states: np.ndarray, error: float, shifts: np.ndarray
+    ) -> None:
         super().__init__(forecast, {fitted.name: 0.0, "forecast": fitted}, states[0])
-        self.error, self.jiggle, self.states = np.asarray(error), np.asarray(jiggle), states
+        self.error, self.shifts, self.states = np.asarray(error), shifts, states
+
+    @property
+    def jiggle(self) -> float:
+        return np.abs(self.shifts).max()
 
     @property
     def forecast(self) -> Forecast:
@@ -82,6 +90,19 @@ class FittedModel(Map):
     @property
     def delayed(self) -> bool:
         return len(self.states[0]) > 1
+
+    def require_jiggled(self, low: Numbers, high: Numbers) -> None:
+        """Raise unless the recording shows what shifts from `low` to `high` do."""
+        # A smooth fit still holds a little way beyond its samples. A side that was jiggled at least
+        # half as far as the other differs from it only by chance.
+        sides, largest = self.shifts * [-1, 1], self.jiggle
+        allowed = np.where(sides >= largest / 2, 1.5 * largest, sides + largest / 4)
+        if np.any(np.append(-low, high) > allowed):
+            raise ChaosError(
+                f"The bound, from {low[0]:g} to {high[0]:g}, is beyond the knob's jiggle in the "
+                f"recording, from {self.shifts[0]:.3g} to {self.shifts[1]:.3g}, where the model "
+                "knows nothing. Lower it, or record with a larger jiggle."
+            )
 
     def lift(self, measurements: ArrayLike) -> np.ndarray:
         """The `(p, d)` states of an orbit with these p measurements, and the knob at rest."""
@@ -139,7 +160,8 @@ def fit_model(
             f"{list(map(len, knobs))!s:.40} and {list(map(len, signals))!s:.40}."
         )
     every = np.concatenate(knobs)
-    if abs(every.mean()) >= every.std():
+    # A one-sided jiggle has `usual` at one end, which random values only come close to.
+    if not every.min() - np.ptp(every) / 20 < 0 < every.max() + np.ptp(every) / 20:
         raise ChaosError(
             f"`controls` must vary about `usual` ({usual:g}), but have the mean "
             f"{usual + every.mean():.6g} and the standard deviation {every.std():.3g}. Pass the "
@@ -200,7 +222,7 @@ def fit_model(
             f"{error:.2g} with it, and to {blind:.2g} without. Jiggle harder, so that the effect "
             "stands out from that error, or check the delay."
         )
-    return FittedModel(fitted, states[train[:16_384]], error, np.abs(every).max())
+    return FittedModel(fitted, states[train[:16_384]], error, np.array([every.min(), every.max()]))
 
 
 def _structure_error(inputs: np.ndarray, outputs: np.ndarray, seen: int) -> float:

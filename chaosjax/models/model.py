@@ -76,7 +76,7 @@ def from_recordings(
 ) -> Model:
     """Local fits to recordings of the whole state, which are good within a kick of the samples."""
     states, images = map(goal.space.wrapped, _steps(recordings))
-    fit = estimate(states, images, goal, _reach(actuator, states), rng)
+    fit = estimate(states, images, goal, _reach(actuator, goal.space.centred(states)), rng)
     advice = (
         f" The recording predicts a step to within {brief_levels(fit.error)}, and comes within "
         f"{fit.gap:.2g} of the goal: more or cleaner data would help."

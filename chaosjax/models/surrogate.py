@@ -118,7 +118,7 @@ def towards(
 
     Their distances are spread evenly on a logarithmic scale, down to `least`.
     """
-    scale, phases = scale_of(cloud), rng.integers(len(points), size=count)
+    scale, phases = scale_of(space.centred(cloud)), rng.integers(len(points), size=count)
     share = max(len(cloud) // (10 * len(points)), 2)
     _, nearest = space.in_units(scale).tree(cloud / scale).query(points / scale, share)
     chosen = cloud[nearest[phases, rng.integers(share, size=count)]]
@@ -148,7 +148,7 @@ def estimate(
 ) -> Estimate:
     """Fit the steps from `states` to `images`, for displacements of up to `reach` from them."""
     states, images = np.split(np.unique(np.hstack([states, images]), axis=0), 2, axis=1)
-    points, scale = np.asarray(goal.points), scale_of(states)
+    points, scale = np.asarray(goal.points), scale_of(goal.space.centred(states))
     x, y, unit = states / scale, images / scale, reach / scale
     space = goal.space.in_units(scale)
     tree = space.tree(x)
@@ -257,6 +257,7 @@ def _noise(fits: local.Fits) -> np.ndarray:
     variances = fits.scatter.ravel() ** 2
     expected = np.resize(np.median(fits.scatter, axis=0) ** 2, len(variances))
     unit, floor = expected.max(), expected / 10
+    # The weights depend on the levels, and settle within a few rounds.
     for _ in range(4):
         # Each residual counts relative to its expected size, and those at a kink not at all.
         weights = (variances < 5 * expected) / expected

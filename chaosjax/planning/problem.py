@@ -132,13 +132,8 @@ class Request:
         refuse_kicks(isinstance(self.actuator, Kick))
         require_type("actuator", self.actuator, Knob, f"cx.Knob({forecast.name!r}, bound)")
         knob = self._checked(size, fitted)
-        # A smooth fit still holds a little way beyond its samples.
-        if (bound := knob.limits(size).max()) > 1.5 * fitted.jiggle:
-            raise ChaosError(
-                f"The bound of {bound:g} is beyond the knob's jiggle of {fitted.jiggle:.3g} in the "
-                "recording, where the model knows nothing. Lower it, or record with a larger "
-                "jiggle."
-            )
+        fitted.require_jiggled(*knob.bounds.edges(1))
+        bound = knob.limits(size).max()
         points = as_orbit(self.goal).points
         goal = exact(
             fitted, Orbit(points if points.shape[1] == size else fitted.lift(points[:, 0]))

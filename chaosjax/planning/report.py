@@ -85,6 +85,7 @@ class Designed(Wrapper):
     """The controller that `design` returns.
 
     Attributes:
+        inner: The planner's controller, behind any estimator.
         report: The planner, its trial, the tolerance and the predicted capture time.
     """
 

@@ -16,6 +16,7 @@ from .planner import Plan
 from .problem import Problem
 from .report import Trial
 
+# A few starts in a thousand may be lost where the attractor touches the edge of its basin.
 LEAST_HELD = 0.99
 # No run is longer, which bounds the time that a hopeless case takes.
 _LONGEST = 20_000

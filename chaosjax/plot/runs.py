@@ -22,6 +22,9 @@ def states(result: Result, start: int = 0, *, ax: Axes | None = None) -> Axes:
 
     Returns:
         The axes.
+
+    Raises:
+        ChaosError: If the result has no record, or no such start.
     """
     values = _recorded(result, "states", start)
     values = result.space.beside(values, np.nan_to_num(values[-1]))
@@ -36,6 +39,9 @@ def controls(result: Result, start: int = 0, *, ax: Axes | None = None) -> Axes:
 
     Returns:
         The axes.
+
+    Raises:
+        ChaosError: If the result has no record, or no such start.
     """
     values = _recorded(result, "controls", start)
     return _against_time(result, values, Space(), "u", "control", ax)
@@ -51,6 +57,9 @@ def capture_times(result: Result, label: str | None = None, *, ax: Axes | None =
 
     Returns:
         The axes.
+
+    Raises:
+        ChaosError: If `result` is no result of `simulate`.
     """
     require_type("result", result, Result, "a result of cx.simulate")
     ax = axes(ax)
@@ -80,6 +89,9 @@ def space_time(
 
     Returns:
         The axes.
+
+    Raises:
+        ChaosError: If the result has no record, or no such start.
     """
     from matplotlib.colors import LogNorm
 

@@ -44,6 +44,9 @@ def targets(
 
     Returns:
         The axes.
+
+    Raises:
+        ChaosError: If the series or `components` does not fit the targets.
     """
     require_type("targets", targets, TargetSet, "a TargetSet")
     goal = np.asarray(targets.goal.points)
@@ -99,6 +102,9 @@ def policy(
 
     Returns:
         The axes.
+
+    Raises:
+        ChaosError: If the controller has memory, or the states do not fit it.
     """
     controller = as_controller(controller)
     teacher = None if teacher is None else as_controller(teacher, "teacher")
@@ -138,6 +144,9 @@ def steps_to_go(
 
     Returns:
         The axes.
+
+    Raises:
+        ChaosError: If the controller does not predict its steps to go.
     """
     if not hasattr(controller, "steps_to_go"):
         raise ChaosError("`controller` must come from cx.design, to predict its steps to go.")
@@ -174,6 +183,9 @@ def return_map(
 
     Returns:
         The axes.
+
+    Raises:
+        ChaosError: If the series has no two samples in a row.
     """
     parts = as_recordings("series", series, recorded_dimension(series))
     require_type("orbits", orbits, list | tuple, "a list of orbits")
@@ -211,6 +223,9 @@ def network(network: Network, *, ax: Axes | None = None) -> Axes:
 
     Returns:
         The axes.
+
+    Raises:
+        ChaosError: If `network` is no `cx.Network`.
     """
     from matplotlib.collections import LineCollection
 

@@ -111,9 +111,9 @@ class Loop(eqx.Module):
             def escapes(state: State) -> Array:
                 return self._step(plant._replace(state=state), memory, lane, index).plant.escaped
 
-            doomed = _foreseen(hoisted(escapes, plant.state), plant.state) > 0
-            state = jnp.where(doomed, lane.placeholder, plant.state)
-            plant = plant._replace(state=state, escaped=plant.escaped | doomed)
+            will_escape = _foreseen(hoisted(escapes, plant.state), plant.state) > 0
+            state = jnp.where(will_escape, lane.placeholder, plant.state)
+            plant = plant._replace(state=state, escaped=plant.escaped | will_escape)
         return self._step(plant, memory, lane, index)
 
     def _step(self, plant: Plant, memory: PyTree, lane: Lane, index: Array) -> Step:

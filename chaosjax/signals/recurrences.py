@@ -71,7 +71,10 @@ def orbits_from_series(
     """
     space = Space(angles)
     parts = list(map(space.wrapped, as_recordings("series", series, recorded_dimension(series))))
-    period, scale = as_count("period", period, most=20), scale_of(np.concatenate(parts))
+    period, scale = (
+        as_count("period", period, most=20),
+        scale_of(space.centred(np.concatenate(parts))),
+    )
     pairs = np.concatenate([lagged(part, 2) for part in parts]) / scale
     stretches = np.concatenate([lagged(part, period + 1)[:, ::-1] for part in parts]) / scale
     size, scaled = len(scale), space.in_units(scale)

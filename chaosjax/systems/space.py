@@ -116,6 +116,13 @@ class Space(eqx.Module):
             return states
         return self._on_angles(centre + self.difference(states, centre), states)
 
+    def centred(self, states: States) -> States:
+        """The same states, with each cut opposite their mean, where it adds least to a spread."""
+        if not self.circles:
+            return states
+        rates = 2 * np.pi / np.diff(self._ranges(states.shape[1]), axis=0)[0]
+        return self.beside(states, np.angle(np.exp(1j * rates * states).mean(axis=0)) / rates)
+
     def _on_angles(self, angular: Numbers, plain: Numbers) -> Numbers:
         return _library(angular).where(self.is_angle(angular.shape[-1]), angular, plain)
 

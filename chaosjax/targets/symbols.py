@@ -78,9 +78,10 @@ def targets_from_symbols(
             map is inverted numerically.
         radius: Where the hold takes over. The default is half the way to the nearest target.
         closed: `False` gives the paper's set as printed, for use with `cx.Coast`: each word is
-            continued with the goal's symbols to `depth` (the paper's l, by default k + 2), and
-            iterated from a random seed drawn with `key`. After k steps such a target is only near
-            the goal, and the default radius covers that miss.
+            continued with the goal's symbols, and iterated from a random seed. After k steps such a
+            target is only near the goal, and the default radius covers that miss.
+        depth: The length to which those words are continued: the paper's l, by default k + 2.
+        key: Draws those seeds.
 
     Returns:
         The targets, with their `words`.

@@ -124,7 +124,9 @@ def tune(
     steps, iterations = as_count("steps", steps), as_count("iterations", iterations)
     parameters, size = Parameters.of(controller), starts.shape[1]
     system = system.stamped(size)
-    tol = as_levels("tol", _default_tol(controller, starts) if tol is None else tol, size)
+    tol = as_levels(
+        "tol", _default_tol(controller, system.space.centred(starts)) if tol is None else tol, size
+    )
     cost = _Closeness(goal.bare(), tol) if loss is None else loss
     require_type("loss", cost, Callable, "a function loss(state, u)")
     example = starts[0], np.zeros(controller.actuator.size(size))

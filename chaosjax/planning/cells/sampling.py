@@ -22,7 +22,9 @@ _ANCHORS = 16
 def samples_per_decision(system: System, states: States) -> int:
     """The samples in which a state turns by about half a radian, which one decision can span."""
     motion = system.space.difference(advance_batch(system, states).state, states)
-    turn = np.median(motion.std(axis=0) / np.maximum(states.std(axis=0), 1e-300))
+    turn = np.median(
+        motion.std(axis=0) / np.maximum(system.space.centred(states).std(axis=0), 1e-300)
+    )
     return int(max(0.5 / max(turn, 1e-3), 1))
 
 
@@ -70,7 +72,10 @@ def unit_of_length(task: Task, cloud: States, rng: Generator) -> Levels:
 
     The planner measures in these, so the user's units do not matter.
     """
-    states, scale = cloud[rng.integers(len(cloud), size=_MEASURED)], scale_of(cloud)
+    states, scale = (
+        cloud[rng.integers(len(cloud), size=_MEASURED)],
+        scale_of(task.space.centred(cloud)),
+    )
     rest = np.zeros((_MEASURED, task.controls.shape[1]))
 
     def future(states: States, u: Controls) -> States:
