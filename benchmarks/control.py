@@ -1,6 +1,6 @@
 """Capture times under a bound, beside the classical controllers.
 
-`python benchmarks/control.py scoreboard`, `unseen`, `waiting` or `scaling`.
+`python benchmarks/control.py scoreboard`, `unseen`, `waiting`, `keys` or `scaling`.
 """
 
 import argparse
@@ -9,6 +9,7 @@ from pathlib import Path
 
 import jax
 import jax.numpy as jnp
+import networkx as nx
 import numpy as np
 from timing import compared, seconds, show, timed, within
 
@@ -158,6 +159,22 @@ def waiting(recordings):
         yield row
 
 
+def keys(recordings):
+    """Mean steps to capture for four keys of `design`, on the rows that depend on it the most."""
+    ring = cx.Network(LOGISTIC, nx.cycle_graph(100))
+    cases = [
+        ("Hénon", HENON, [0.6, 0.2], 0.001, 100_000),
+        ("Lorenz", LORENZ, [8, 8, 27], 0.5, 10_000),
+        ("ring of 100", ring, 0.7, 0.01, 2000),
+    ]
+    for name, system, guess, bound, count in cases:
+        goal, row = cx.fixed_point(system, guess), {"plant": f"{name}, kick {bound}"}
+        for seed in range(4):
+            controller = cx.design(system, goal, cx.Kick(bound), key=jax.random.key(seed))
+            row[f"key {seed}"] = trial(system, controller, bound, count, 200)["capture_mean"]
+        yield row
+
+
 def row_g():
     """A designed controller beside shooting. Noise keeps both out of their hold, and so at work."""
     for name, system, bound, budget in (("Hénon", HENON, 0.01, 10), ("Lorenz", LORENZ, 0.5, 60)):
@@ -219,7 +236,7 @@ def scaling(recordings):
 
 
 if __name__ == "__main__":
-    studies = {study.__name__: study for study in (scoreboard, unseen, waiting, scaling)}
+    studies = {study.__name__: study for study in (scoreboard, unseen, waiting, keys, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     parser.add_argument("--recordings", type=int, default=10, help="how many for a row from data")

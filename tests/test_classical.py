@@ -113,3 +113,5 @@ def test_a_law_that_is_reused_keeps_to_its_tested_region(henon, goal, starts):
     reused = cx.Hold(cx.NoControl(goal, KNOB), law=published.law)
     np.testing.assert_array_equal(reused(starts), tested(starts))
     assert np.count_nonzero(published.alone()(starts)) > np.count_nonzero(tested(starts))
+    # So does the hold around a learned controller, which is then free to act everywhere else.
+    np.testing.assert_array_equal(cx.learn(published, starts, cx.MLP())(starts), tested(starts))

@@ -94,7 +94,7 @@ class Hold(Wrapper):
         return Hold.from_record(NoControl(self.goal, self.actuator), self.law)
 
     def inside_hold(self, change: Callable[[Controller], Controller]) -> "Hold":
-        return Hold.from_record(change(self.inner), self.law)
+        return Hold(change(self.inner), law=self.law)
 
     def __getattr__(self, name: str) -> object:
         if name.startswith("_") or name in self.__dataclass_fields__:
