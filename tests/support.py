@@ -7,7 +7,7 @@ import pytest
 import chaosjax as cx
 
 # A small planner, for the tests' time. test_published.py runs the defaults.
-QUICK = cx.CellPlanner(rounds=[2**14, 2**14], walkers=4096, trial_starts=512)
+QUICK = cx.CellPlanner(rounds=[2**14, 2**14], walkers=4096, starts=4096, trial_starts=512)
 QUICK_NODES = cx.NodewisePlanner(
     node=cx.CellPlanner(rounds=[2**14], walkers=4096), trial_starts=256
 )

@@ -240,3 +240,9 @@ def test_a_spread_does_not_count_the_cut():
     swings = 0.3 * np.random.default_rng(0).normal(size=(99, 1))
     space = Space({0: TURN})
     assert space.centred(space.wrapped(swings)).std() == pytest.approx(swings.std())
+
+
+@pytest.mark.slow
+def test_a_refusal_points_out_an_angle_that_was_not_declared():
+    with pytest.raises(cx.ChaosError, match="Component 0 spans one turn"):
+        quick_design(recording(ON_CUT), ORIGIN, KICK)

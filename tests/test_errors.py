@@ -108,6 +108,16 @@ CASES = {
     "must be synchronous": lambda: cx.design(
         cx.Network(LOGISTIC, np.eye(2)), [0, 0.75], cx.Kick(1)
     ),
+    "`params` lacks": lambda: HENON.with_params({"a": 1.2}),
+    "pass `low` and `high`": lambda: cx.Knob("a", (-0.1, 0.2)),
+    "'w' is an array": lambda: cx.sweep(
+        cx.Map(lambda s, p: p["w"] * s, {"w": np.ones(2)}),
+        cx.NoControl(GOAL),
+        SERIES,
+        trial={"w": [1]},
+        steps=60,
+        tol=1,
+    ),
     "no negative weight": lambda: cx.Network(LOGISTIC, -np.eye(2)),
     "`count` must be at most 6": lambda: cx.choose_sites(cx.systems.PaperNetwork(), 7),
     "no useful gradient.*cx.learn": lambda: cx.tune(HENON, TEACHER, SERIES),

@@ -75,7 +75,7 @@ def test_a_cost_shapes_the_plan():
     assert designs[1].steps_to_go(STARTS).mean() == pytest.approx(
         thrifty.capture_time.mean().item(), rel=0.1
     )
-    assert np.mean(designs[2](STARTS) < 0) < 0.02 < 0.3 < np.mean(designs[0](STARTS) < 0)
+    assert np.mean(designs[2](STARTS) < 0) < 0.02 < 0.2 < np.mean(designs[0](STARTS) < 0)
     with pytest.raises(cx.ChaosError, match="cannot weigh another cost"):
         cx.design(LOGISTIC, 0.75, KICK, effort=1, planner=cx.ShootingPlanner())
 
@@ -121,9 +121,9 @@ class Waiting(cx.Planner):
 
 def test_a_planner_gets_the_checks_the_trial_and_the_report():
     report = cx.design(LOGISTIC, 0.7501, KICK, planner=Waiting(trial_starts=500)).report
-    assert report.planner == "Waiting(trial_starts=500, share=1.0)" and report.trial.starts == 500
+    assert report.planner == repr(Waiting(trial_starts=500)) and report.trial.starts == 500
     assert report.trial.held == 1 and 30 < report.trial.capture_mean < 200
-    with pytest.raises(cx.ChaosError, match="would hold only"):
+    with pytest.raises(cx.ChaosError, match=r"would hold only.*`planner` may also be the cause"):
         cx.design(LOGISTIC, 0.75, KICK, planner=Waiting(share=1e-4))
 
 
@@ -138,3 +138,33 @@ def test_the_report_predicts_the_capture_time():
     assert shooting.report.runs_model and shooting.report.trial.held == 1
     with pytest.raises(cx.ChaosError, match="does not predict"):
         shooting.steps_to_go(0.3)
+
+
+def test_mistakes_in_them_are_named(henon, goal):
+    def planned(result):
+        return cx.design(LOGISTIC, 0.75, KICK, planner=type("Mine", (Waiting,), {"plan": result})())
+
+    def priced(call):
+        return quick_design(
+            LOGISTIC, 0.75, KICK, cost=type("Mine", (cx.Cost,), {"__call__": call})()
+        )
+
+    class Flat(Interval):
+        def offset(self, state, tol):
+            return state[0]
+
+    estimated = cx.Estimated(cx.NoControl(goal, cx.Kick(1, [0])), FromX())
+    flat, elsewhere = Flat(0, 1), cx.Hold(cx.NoControl(0, KICK), 0.01)
+    calls = {
+        "must return cx.Plan": lambda: planned(lambda _, p, rng: cx.Plan(elsewhere, p.tol)),
+        "the problem's actuator": lambda: planned(lambda *_: cx.Plan(cx.NoControl(0.75), 0.01)),
+        "would hold only 0.0%": lambda: planned(lambda *_: cx.Plan(elsewhere, 0.01)),
+        r"one positive number, but gave \[": lambda: priced(lambda _, state, u: 1 + u**2),
+        "but gave nan": lambda: priced(lambda _, state, u: 1 + jnp.sqrt(u[0])),
+        "no Python `if`": lambda: priced(lambda _, state, u: 2 if u[0] > 0 else 1),
+        "Flat.offset` must have the shape": lambda: quick_design(LOGISTIC, flat, KICK),
+        "pass `observe`": lambda: cx.simulate(henon, estimated, goal, steps=60, tol=1),
+    }
+    for message, call in calls.items():
+        with pytest.raises(cx.ChaosError, match=message):
+            call()

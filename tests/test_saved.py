@@ -187,8 +187,11 @@ def test_several_things_of_yours_come_in_a_list(tmp_path):
 
     cx.save(tmp_path / "c.npz", cx.Feedback(abs, Zero()))
     assert cx.load(tmp_path / "c.npz", like=[Zero(), abs])(-2.0) == 2
+    cx.save(tmp_path / "zero.npz", cx.NoControl(Zero()))
+    with pytest.raises(cx.ChaosError, match="your own Zero, but is a Other"):
+        cx.load(tmp_path / "zero.npz", like=type("Other", (Zero,), {})())
     for like in (abs, Zero()):
-        with pytest.raises(cx.ChaosError, match="pass a list of them"):
+        with pytest.raises(cx.ChaosError, match=r"pass a list of them|must be your own abs"):
             cx.load(tmp_path / "c.npz", like=like)
 
 

@@ -62,7 +62,7 @@ def periodic_orbits(
         guesses: How many go in a batch: by default 4,096 for a map and 512 for a flow or section.
 
     Returns:
-        A list of `Orbit`s or, for an autonomous flow, of `Cycle`s. It may be empty.
+        A list, which may be empty. For an autonomous flow, each of its orbits is a `Cycle`.
 
     Raises:
         ChaosError: If the system has no attractor from its `start`, or is a driven flow that is

@@ -4,11 +4,12 @@ import abc
 from typing import NamedTuple
 
 import equinox as eqx
+import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import Float, PyTree
 
-from ..core.checks import require_type
+from ..core.checks import ChaosError, require_type
 from ..core.records import record
 from ..core.types import Control, Flag, State
 from ..goals.goal import Goal
@@ -84,16 +85,27 @@ class Estimated(Wrapper):
         measurement = jnp.atleast_1d(jnp.asarray(observation))
         memory = self.estimator.init(measurement)
         rest = jnp.zeros(self.actuator.size(self.inner.goal.dimension))
-        return _Memory(
-            memory, self.inner.init(self.estimator.update(memory, measurement, rest)[1]), rest
-        )
+        return _Memory(memory, self.inner.init(self._update(memory, measurement, rest)[1]), rest)
 
     @live
     def step(self, memory: _Memory, observation: Array) -> tuple[_Memory, Control]:
-        known, state, ready = self.estimator.update(memory.estimator, observation, memory.u)
+        known, state, ready = self._update(memory.estimator, observation, memory.u)
         remembered, u = self.inner.step(memory.controller, state)
         u = jnp.where(ready, u, 0).astype(memory.u.dtype).reshape(memory.u.shape)
         return _Memory(known, remembered, u), u
+
+    def _update(
+        self, memory: PyTree, measurement: Array, u: Control
+    ) -> tuple[PyTree, State, Flag | bool]:
+        result, size = self.estimator.update(memory, measurement, u), self.inner.goal.dimension
+        if len(result) != 3 or jnp.shape(result[1]) != (size,):
+            raise ChaosError(
+                f"`{type(self.estimator).__name__}.update` must return (memory, state, ready), "
+                f"with a state of shape ({size},). From a measurement of shape {measurement.shape} "
+                f"it gave the shapes {jax.tree.map(jnp.shape, result)}. If that is no measurement, "
+                "pass `observe` to cx.simulate."
+            )
+        return result
 
     def applied(self, memory: _Memory, u: Control) -> _Memory:
         return _Memory(memory.estimator, self.inner.applied(memory.controller, u), u)

@@ -33,7 +33,7 @@ _EXCURSION = 20
 def regulators(model: Linearised) -> list[Linear]:
     """Several LQRs, each in its tested region, with the `widest` first."""
     identity = np.eye(model.goal.dimension)
-    costs = _BRISK_COSTS if _is_one_sided(model) else _STATE_COSTS
+    costs = _BRISK_COSTS if is_one_sided(model) else _STATE_COSTS
     tried = (_tested(model, model.regulator(cost * identity)) for cost in costs)
     laws = [law for law in tried if law is not None]
     if not laws:
@@ -57,7 +57,7 @@ def verified(model: Linearised, regulator: Regulator, saturates: bool = True) ->
     one-sided bound it may take several steps, and may leave the region on the way.
     """
     law = _tested(model, regulator, saturates)
-    if law is None and not saturates and _is_one_sided(model) and _tested(model, regulator):
+    if law is None and not saturates and is_one_sided(model) and _tested(model, regulator):
         raise model.unstabilisable(
             "OGY's rule acts only when all its controls are within their bounds, and from either "
             "side of the goal it would need one on the wrong side. cx.LQR can do it."
@@ -67,14 +67,14 @@ def verified(model: Linearised, regulator: Regulator, saturates: bool = True) ->
     return law
 
 
-def _is_one_sided(model: Linearised) -> bool:
+def is_one_sided(model: Linearised) -> bool:
     low, high = model.edges
     # The stronger side is 1 in these units or, if it is unbounded, counts as that.
     return bool(np.any((np.minimum(-low, high) < _ONE_SIDED) & (high > low)))
 
 
 def _no_region(model: Linearised) -> Exception:
-    if not _is_one_sided(model):
+    if not is_one_sided(model):
         return model.unstabilisable()
     return model.unstabilisable(
         "it pushes only one way, and the state can leave on the other side without swinging back. "
@@ -84,7 +84,7 @@ def _no_region(model: Linearised) -> Exception:
 
 
 def _tested(model: Linearised, regulator: Regulator, saturates: bool = True) -> Linear | None:
-    (gains, costs), steps = regulator, _SWING if _is_one_sided(model) else 1
+    (gains, costs), steps = regulator, _SWING if is_one_sided(model) else 1
     inverses = np.linalg.inv(costs)
     spreads = inverses @ gains.mT
     peak = np.einsum("pmd,pdm->pm", gains, spreads).max()

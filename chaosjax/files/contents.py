@@ -46,11 +46,13 @@ class UsersObject:
     """A function or a module of the user's, with the numbers and the records in it.
 
     `restore(like, parts)` puts those into a like object. It raises `ValueError` if they do not fit.
+    With `named`, a like module must be of a class of this name.
     """
 
     name: str
     parts: list
     restore: Callable[[object, list], object]
+    named: bool = True
 
 
 def users_name(thing: object) -> str:

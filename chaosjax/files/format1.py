@@ -66,7 +66,7 @@ def migrated(code: PyTree, arrays: Mapping[str, np.ndarray]) -> PyTree:
                 size = np.abs(image) if text.startswith("Map") else np.abs([state, image]).max()
                 return UsersSystem(text, Probe(state, [({}, image)], 2e-6 * size))
             case {"yours": name, "leaves": leaves}:
-                return UsersObject(name, read(leaves), _restored)
+                return UsersObject(name, read(leaves), _restored, named=False)
         raise KeyError(code)
 
     return read(code)

@@ -1,5 +1,6 @@
 """The user's own system, functions and modules, which `load` is given in place of their code."""
 
+import equinox as eqx
 import jax
 
 from ..control.shooting import Shots
@@ -63,6 +64,10 @@ class Likes:
                 f"This controller holds your own {saved.name}{others}: {remedy} as `like`."
             )
         like = candidates[min(self.names.count(saved.name), len(candidates) - 1)]
+        if isinstance(like, type):
+            raise ChaosError(f"`like` must be an instance, but is the class {like.__name__}.")
+        if saved.named and isinstance(like, eqx.Module) and users_name(like) != saved.name:
+            raise ChaosError(f"`like` must be your own {saved.name}, but is a {users_name(like)}.")
         self.names.append(saved.name)
         try:
             return saved.restore(like, parts)

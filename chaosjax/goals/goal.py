@@ -8,8 +8,8 @@ import jax.numpy as jnp
 from jax import Array
 from jax.typing import DTypeLike
 
-from ..core import lanes
-from ..core.types import Flag, Levels, Scalar, State
+from ..core.checks import ChaosError
+from ..core.types import Flag, Levels, State
 from ..systems.space import Space
 from ..systems.system import System
 
@@ -50,16 +50,19 @@ class Goal(eqx.Module):
             tol: A length for each component, by which to tell which part of the goal is nearest.
 
         Returns:
-            The state minus the nearest state of the goal, `(d,)`.
+            The state minus the nearest state of the goal, `(d,)`. If the system has angles,
+            subtract with `system.space.difference(state, nearest)`.
         """
 
     def contains(self, state: State, tol: Levels) -> Flag:
         """Whether each component is within `tol` of the goal."""
-        return jnp.all(jnp.abs(self.offset(state, tol)) <= tol)
-
-    def distance(self, state: State, tol: Levels) -> Scalar:
-        """The largest component of the offset, in units of `tol`."""
-        return lanes.norm(self.offset(state, tol) / tol)
+        offset = jnp.asarray(self.offset(state, tol))
+        if offset.shape != state.shape:
+            raise ChaosError(
+                f"`{type(self).__name__}.offset` must have the shape of a state, {state.shape}, "
+                f"but has {offset.shape}."
+            )
+        return jnp.all(jnp.abs(offset) <= tol)
 
     def first_phase(self, dtype: DTypeLike) -> Array | None:
         """The phase to begin `follow` with, or `None` if the goal has no order."""

@@ -20,8 +20,6 @@ from .identify import FittedModel
 from .pooled import decoupled
 from .surrogate import Alternating, best_fit, estimate
 
-# States drawn from the attractor, which planners multiply by running on from them.
-_STATES = 16_384
 # A batch of a network's states has at most this many numbers, but at least this many states.
 _NUMBERS, _FEWEST = 2**18, 4
 
@@ -53,9 +51,8 @@ def affordable(count: int, dimension: int) -> int:
     return min(count, max(_NUMBERS // dimension, _FEWEST))
 
 
-def from_equations(system: System, dimension: int, key: Array) -> Model:
-    states = sample_attractor(system, affordable(_STATES, dimension), key)
-    return Model(system, system, np.asarray(states))
+def from_equations(system: System, count: int, key: Array) -> Model:
+    return Model(system, system, np.asarray(sample_attractor(system, count, key)))
 
 
 def from_fitted(fitted: FittedModel) -> Model:
@@ -76,8 +73,12 @@ def from_recordings(
 ) -> Model:
     """Local fits to recordings of the whole state, which are good within a kick of the samples."""
     states, images = map(goal.space.wrapped, _steps(recordings))
-    fit = estimate(states, images, goal, _reach(actuator, goal.space.centred(states)), rng)
-    advice = (
+    hint = _undeclared_angle(states, goal)
+    try:
+        fit = estimate(states, images, goal, _reach(actuator, goal.space.centred(states)), rng)
+    except ChaosError as error:
+        raise ChaosError(f"{error}{hint}") from None
+    advice = hint or (
         f" The recording predicts a step to within {brief_levels(fit.error)}, and comes within "
         f"{fit.gap:.2g} of the goal: more or cleaner data would help."
     )
@@ -102,6 +103,18 @@ def from_network_recordings(
     domain = np.minimum(x, y).min(axis=0), np.maximum(x, y).max(axis=0)
     network = Network(Map(best_fit, fit.model, x[0], domain), graph, coupling)
     return Model(network, network, states)
+
+
+def _undeclared_angle(states: States, goal: Orbit) -> str:
+    """A hint for a refusal, if some component spans just one turn, in radians or in degrees."""
+    spans = states.max(axis=0, initial=-np.inf) - states.min(axis=0, initial=np.inf)
+    turns = np.isclose(spans[:, None], [2 * np.pi, 360], 0.02).any(axis=1)
+    for component in np.flatnonzero(turns & ~goal.space.is_angle(len(spans))):
+        return (
+            f" Component {component} spans one turn. If it is an angle, say so in the goal, with "
+            "cx.Orbit(points, angles=...)."
+        )
+    return ""
 
 
 def _steps(recordings: list[States]) -> tuple[States, States]:

@@ -86,18 +86,20 @@ def design(
         require_type("planner", planner, Planner, "a planner, such as cx.CellPlanner()")
     key = as_key(key)
     rng = as_rng(key)
-    request = Request(goal, actuator, _as_cost(effort, cost), tol, observation_noise, process_noise)
+    noise, starts = (observation_noise, process_noise), (planner or CellPlanner()).starts
+    request = Request(goal, actuator, _as_cost(effort, cost), tol, *noise, starts)
     problem = request.posed(source, graph, delayed, key, rng)
 
-    planner = planner or _default_planner(problem)
-    plan = planner.plan(problem, rng)
+    usual = _default_planner(problem)
+    planner = planner or usual
+    plan = planner.checked_plan(problem, rng)
     report = Report(
         repr(planner),
         plan.tol,
         problem.observation_noise,
         problem.process_noise,
         None if plan.steps is None else np.asarray(plan.steps),
-        closing_trial(problem, plan, int(planner.trial_starts), key, rng),
+        closing_trial(problem, plan, planner.trial_starts, planner == usual, key, rng),
         runs_model(plan.controller),
     )
     if problem.model.estimator is None:

@@ -4,11 +4,12 @@ import abc
 import dataclasses
 from typing import NamedTuple
 
+import equinox as eqx
 from numpy.random import Generator
 
-from ..core.checks import ChaosError, as_count
+from ..core.checks import ChaosError, as_count, as_levels
 from ..core.types import Levels
-from ..rollout.controller import Controller
+from ..rollout.controller import Controller, as_controller
 from .cost import Time
 from .problem import Problem
 
@@ -35,14 +36,17 @@ class Planner(abc.ABC):
     arguments before it, and tries its controller in closed loop after it.
 
     Args:
-        trial_starts: The starts of that closing trial. A large network gets fewer, with 2^18 node
-            states in all.
+        starts: How many states to draw from the attractor of a system, for the planner to work on.
+        trial_starts: The starts of the closing trial. A large network gets fewer of both, with 2^18
+            node states in all.
     """
 
+    starts: int = 16_384
     trial_starts: int = 4096
 
     def __post_init__(self) -> None:
-        as_count("trial_starts", self.trial_starts, most=10**7)
+        for name in ("starts", "trial_starts"):
+            object.__setattr__(self, name, as_count(name, getattr(self, name), 4, 10**7))
 
     @abc.abstractmethod
     def plan(self, problem: Problem, rng: Generator) -> Plan:
@@ -58,6 +62,22 @@ class Planner(abc.ABC):
         Raises:
             ChaosError: If this planner cannot solve such a problem. The message says why.
         """
+
+    def checked_plan(self, problem: Problem, rng: Generator) -> Plan:
+        """The plan, once it is known to be one for this problem."""
+        plan, name = self.plan(problem, rng), f"{type(self).__name__}.plan"
+        if not isinstance(plan, Plan) or plan.tol is None:
+            raise ChaosError(
+                f"`{name}` must return cx.Plan(controller, tol), with a `tol` of its own choice if "
+                f"the problem has none, but returned {plan!r:.80}."
+            )
+        controller = as_controller(plan.controller, f"{name}'s controller")
+        if not eqx.tree_equal(controller.actuator, problem.actuator):
+            raise ChaosError(
+                f"`{name}` must use the problem's actuator, {problem.actuator!r}, but its "
+                f"controller has {controller.actuator!r}."
+            )
+        return Plan(controller, as_levels("tol", plan.tol, problem.dimension), plan.steps)
 
     def require_least_time(self, problem: Problem) -> None:
         if not isinstance(problem.cost, Time):

@@ -25,6 +25,7 @@ from ..goals.orbit import GoalLike, Orbit, as_goal, as_orbit
 from ..models.identify import FittedModel
 from ..models.model import (
     Model,
+    affordable,
     from_equations,
     from_fitted,
     from_network_recordings,
@@ -35,7 +36,7 @@ from ..systems.delays import is_delayed, refuse_kicks
 from ..systems.graph import Adjacency, Graph
 from ..systems.network import Network
 from ..systems.system import System
-from .cost import Cost
+from .cost import Cost, require_usable
 
 # A system, one recording `(steps, d)`, or a list of recordings.
 Source: TypeAlias = System | ArrayLike | Sequence[ArrayLike]
@@ -79,6 +80,7 @@ class Request:
     tol: ArrayLike | None
     observation_noise: ArrayLike | None
     process_noise: ArrayLike | None
+    starts: int
 
     def posed(
         self,
@@ -105,7 +107,9 @@ class Request:
         actuator = self._checked(goal.dimension, system)
         if isinstance(goal, Orbit):
             goal = _exact(system, as_orbit(goal))
-        return self._problem(from_equations(system, goal.dimension, key), goal, actuator)
+        return self._problem(
+            from_equations(system, affordable(self.starts, goal.dimension), key), goal, actuator
+        )
 
     def _from_recordings(
         self, source: Source, adjacency: Adjacency | None, delayed: bool | None, rng: Generator
@@ -172,6 +176,7 @@ class Request:
 
     def _problem(self, model: Model, goal: Goal, actuator: Actuator) -> Problem:
         levels = self._levels(goal.dimension, model.observation_noise, model.process_noise)
+        require_usable(self.cost, model.states, actuator)
         return Problem(model, goal, actuator, self.cost, *levels)
 
 

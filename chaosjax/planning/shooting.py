@@ -21,7 +21,7 @@ class ShootingPlanner(Planner):
     Args:
         tries: How many controls to try at each step, spread over the bound.
         horizon: How many steps to follow each.
-        trial_starts: As for `Planner`. They are few, since a step costs thousands of the model's.
+        starts, trial_starts: As for `Planner`. The trial is small, since its steps are dear.
     """
 
     tries: int = TRIES

@@ -33,8 +33,13 @@ def trial_tol(problem: Problem, natural: Levels) -> Levels:
     return np.maximum(natural, _NOISE_ALLOWED * (problem.observation_noise + problem.process_noise))
 
 
-def closing_trial(problem: Problem, plan: Plan, count: int, key: Array, rng: Generator) -> Trial:
-    """Try the plan from `count` starts, and raise unless it holds nearly all of them."""
+def closing_trial(
+    problem: Problem, plan: Plan, count: int, by_default: bool, key: Array, rng: Generator
+) -> Trial:
+    """Try the plan from `count` starts, and raise unless it holds nearly all of them.
+
+    `by_default` says whether the planner was the default one, with its default settings.
+    """
     expected, states = plan.steps, problem.model.states
     # A waiting time exceeds 15 times its mean once in 3 million. The rest is for the dwell.
     steps = _USUAL if expected is None else int(min(200 + 15 * expected, _LONGEST))
@@ -50,13 +55,15 @@ def closing_trial(problem: Problem, plan: Plan, count: int, key: Array, rng: Gen
         observation_noise=problem.observation_noise,
         process_noise=problem.process_noise,
         key=key,
+        goal=problem.goal,
         check=False,
     )
     summary = result.summary()
     if summary["held"] < LEAST_HELD:
+        others = "" if by_default else " The `planner` may also be the cause: try the default one."
         raise ChaosError(
             f"The design would hold only {summary['held']:.1%} of starts. "
-            f"{_cause(problem, plan, result, steps)}{problem.model.advice}"
+            f"{_cause(problem, plan, result, steps)}{problem.model.advice}{others}"
         )
     return Trial(*map(np.asarray, (count, steps, tol, summary["held"], summary["capture_mean"])))
 
@@ -87,6 +94,11 @@ def _cause(problem: Problem, plan: Plan, result: Result, steps: int) -> str:
     if not isinstance(goal := problem.goal, Orbit):
         return f"The rest do not reach the goal in {steps:,} steps, or do not stay on it."
     nearest = min(goal.space.distances(problem.model.states, point).min() for point in goal.points)
+    if nearest < problem.actuator.limits(problem.dimension).min() / 10:
+        return (
+            f"The rest do not reach the goal in {steps:,} steps, though the attractor comes within "
+            f"{nearest:.2g} of it. The cause is not known. A larger bound than {bound} may help."
+        )
     return (
         f"The rest do not reach the goal in {steps:,} steps. The attractor comes within "
         f"{nearest:.2g} of it, and the bound of {bound} is too small: raise it, or choose an orbit "

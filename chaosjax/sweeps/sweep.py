@@ -167,7 +167,10 @@ def _require_fitting(
             raise ChaosError(f"Each value of the trial axis {name!r} must be one number.")
         if name == "seed":
             as_counts(name, values, 0)
-        elif type(params.get(name)) is int:
-            raise ChaosError(f"The parameter {name!r} is a count or an index, and cannot vary.")
+        elif name in params and np.ndim(system.parameter(name)):
+            raise ChaosError(
+                f"The parameter {name!r} is an array, and a trial axis gives it one number. Make "
+                "the entry that you want to vary a parameter of its own."
+            )
         elif name not in params:
             as_level(name, values, zero=name != "tol")

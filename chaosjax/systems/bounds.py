@@ -38,6 +38,15 @@ class Bounds(eqx.Module):
         norm: float = np.inf,
     ) -> None:
         require_choice("norm", norm, (2, np.inf), "2 or np.inf")
+        if (
+            bound is not None
+            and not is_traced(bound)
+            and np.any(as_numbers("bound", bound, finite=False) < 0)
+        ):
+            raise ChaosError(
+                f"`bound` must be zero or positive, but is {brief(bound)}. For the two ends of a "
+                "range, pass `low` and `high`."
+            )
         self.high = None if bound is None else as_level("bound", bound, zero=True, finite=False)
         self.low, self.rounded = None, norm == 2
         if low is not None or high is not None:

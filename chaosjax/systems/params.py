@@ -17,6 +17,10 @@ def as_params(params: PyTree, like: PyTree = None) -> PyTree:
 
     Numbers become floats, but a whole number stays an integer where `like` has an integer.
     """
+    if isinstance(like, dict) and isinstance(params, dict) and (missing := like.keys() - params):
+        raise ChaosError(
+            f"`params` lacks {sorted(missing)}. To change some, pass `system.params | {{...}}`."
+        )
     counts = {path for path, leaf in jax.tree.leaves_with_path(like) if type(leaf) is int}
     return jax.tree.map_with_path(
         lambda path, leaf: int(leaf) if path in counts and _is_whole(leaf) else _own(leaf), params

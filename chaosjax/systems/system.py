@@ -68,10 +68,14 @@ class System(eqx.Module):
         """The same system with other parameters.
 
         Args:
-            params: A pytree of the same structure as `system.params`.
+            params: A pytree of the same structure as `system.params`, such as
+                `system.params | {"a": 1.2}`.
 
         Returns:
             A new system. This one is unchanged.
+
+        Raises:
+            ChaosError: If a dict of parameters lacks some.
         """
 
     def shifted(self, shifts: Mapping[str, ArrayLike]) -> "System":

@@ -15,7 +15,7 @@ from ...core.types import States
 from ...models.surrogate import towards
 from ...systems.flow import ACCURACY
 from ...systems.space import Space
-from ..local import local_law
+from ..local import ending
 from ..planner import Plan, Planner
 from ..problem import Problem
 from .basin import surveyed
@@ -62,7 +62,7 @@ class CellPlanner(Planner):
             if the one before paid. The best of them is kept. Time and memory follow the largest.
         samples_per_cell: The states that stand for a cell, each of which tries every control.
         walkers: The runs that explore the attractor's surroundings, and that try each round's plan.
-        trial_starts: As for `Planner`.
+        starts, trial_starts: As for `Planner`.
 
     Example:
         >>> quick = cx.CellPlanner(rounds=[2**12], walkers=1024, trial_starts=256)
@@ -90,7 +90,7 @@ class CellPlanner(Planner):
     def plan(self, problem: Problem, rng: Generator) -> Plan:
         system, cloud, size = problem.model.system, problem.model.states, problem.dimension
         stride = np.asarray(samples_per_decision(system, cloud), np.int32)
-        law, natural = local_law(problem, int(stride))
+        natural, law, core = ending(problem, int(stride))
         tol = natural if problem.tol is None else problem.tol
         goal = problem.goal.bare()
         points = system.space.wrapped(anchors(goal, cloud, tol))
@@ -99,7 +99,7 @@ class CellPlanner(Planner):
             goal,
             problem.actuator,
             problem.cost,
-            law,
+            core or law,
             tol,
             points,
             controls=problem.actuator.spanning(size, 3),
@@ -108,6 +108,7 @@ class CellPlanner(Planner):
             horizon=0 * stride,
             observation_noise=problem.observation_noise,
             process_noise=problem.process_noise,
+            takeover=None if core is None else law,
         )
         best = self.solve(task, cloud, rng)
         solution = best.solution

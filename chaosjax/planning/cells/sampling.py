@@ -1,5 +1,6 @@
 """Where the planner needs samples, how many controls, and in what unit of length."""
 
+import jax
 import numpy as np
 from jaxtyping import Float
 from numpy.random import Generator
@@ -32,6 +33,7 @@ def anchors(goal: Goal, states: States, tol: Levels) -> States:
     """An orbit's points. For another goal, its states that lie nearest to the attractor."""
     if isinstance(goal, Orbit):
         return np.asarray(goal.points)
+    jax.eval_shape(goal.contains, states[0], tol)  # It checks the shape of an offset.
     offsets = batch.over_batch(_offset, (goal, tol), (states,), batch.CHEAP, goal.dimension)
     nearest = np.argsort(np.abs(offsets / tol).max(axis=1), kind="stable")[:_ANCHORS]
     return states[nearest] - offsets[nearest]

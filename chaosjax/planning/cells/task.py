@@ -11,6 +11,7 @@ from jax import Array
 from jaxtyping import Bool, Float, Int
 from numpy.random import Generator
 
+from ...control.laws import LocalLaw
 from ...core import batch, lanes
 from ...core.types import Box, Control, Controls, Flag, Levels, Numbers, State, States
 from ...goals.goal import Goal
@@ -62,6 +63,7 @@ class Task(eqx.Module):
         stride: For how many samples a move keeps up its control.
         box: A state outside it has left the attractor's surroundings, and is lost.
         horizon: The safety horizon: the free steps for which a state must then stay in the box.
+        takeover: A law that acts in a wider region than that of `hold`, in place of the plan.
     """
 
     system: System
@@ -77,6 +79,7 @@ class Task(eqx.Module):
     horizon: np.ndarray
     observation_noise: Levels
     process_noise: Levels
+    takeover: LocalLaw | None = None
 
     @property
     def space(self) -> Space:
@@ -128,7 +131,11 @@ def _move(task: Task, seen: State, u: Control, draws: Draws) -> Move:
         share = jnp.where(goal.contains(state, task.tol), on_goal, 1)
         share = jnp.where(acting & ~arrived, share, 0)
         cost, steps = cost + share * task.cost(state, u), steps + share
-        state = actuator.apply(system, state, jnp.where(acting, u, 0))[0].state
+        control = jnp.where(acting, u, 0)
+        if task.takeover is not None:
+            near, own = task.takeover(state, goal, actuator)
+            control = jnp.where(near, actuator.clip(own), control)
+        state = actuator.apply(system, state, control)[0].state
         inside = jnp.all((state >= task.box[0]) & (state <= task.box[1]))
         if task.hold is not None:
             arrived |= acting & ~lost & task.hold(state + after, goal, actuator)[0]

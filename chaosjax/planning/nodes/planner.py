@@ -62,7 +62,7 @@ class NodewisePlanner(Planner):
 
     Args:
         node: The planner for one node. Its plan only ranks kicks, so few cells will do.
-        trial_starts: As for `Planner`. They also choose among the assumptions.
+        starts, trial_starts: As for `Planner`. The latter also choose among the assumptions.
     """
 
     node: CellPlanner = dataclasses.field(
@@ -78,7 +78,7 @@ class NodewisePlanner(Planner):
         self.require_least_time(problem)
         network, orbit, kick = _parts(problem)
         states, bound = problem.model.states, kick.limits(problem.dimension)
-        starts = rng.permutation(states)[: affordable(int(self.trial_starts), problem.dimension)]
+        starts = rng.permutation(states)[: affordable(self.trial_starts, problem.dimension)]
         candidate = _Candidates(self.node, problem, network, orbit, kick, starts, rng)
         natural = bound if len(bound) == problem.dimension else bound.max() + 0 * states[0]
         natural = np.where(natural > 0, natural, bound.max())
