@@ -107,7 +107,8 @@ def over_batch_staged(
     _, shapes = result_shapes(chunk, arrays, (*example, carried))
     calls, pace = Calls(chunk, items, width, most, (example, carried, shapes)), Pace(int(total))
     constant = calls.placed(arrays[2:])
-    blank = calls.placed(_blank(_like(carried, calls.rows)), split=True)
+    blank = _blank(_like(carried, calls.rows))
+    blank = calls.placed(blank, split=True) if calls.spread > 1 else blank
 
     def finished(block: tuple) -> PyTree:
         def stage(first: np.int32, last: np.int32, carry: PyTree) -> tuple:
@@ -126,12 +127,18 @@ def _begun(loop: Staged) -> Callable[..., PyTree]:
 
 def _blank(shapes: PyTree) -> PyTree:
     """Zeros of these shapes on the device, as a placeholder for the carry of the first stage."""
+    leaves, structure = jax.tree.flatten(shapes)
+    return jax.tree.unflatten(structure, _zeros(tuple(leaves)))
 
+
+# Putting arrays on the device is much of a small call's time. Few are kept, since some are large.
+@functools.lru_cache(maxsize=4)
+def _zeros(shapes: tuple[jax.ShapeDtypeStruct, ...]) -> list[Numbers]:
     def zeros(like: jax.ShapeDtypeStruct) -> Numbers:
         is_key = jax.dtypes.issubdtype(like.dtype, jax.dtypes.prng_key)
         return (jnp if is_key else np).zeros(like.shape, like.dtype)
 
-    return jax.device_put(jax.tree.map(zeros, shapes))
+    return jax.device_put(list(map(zeros, shapes)))
 
 
 def _like(tree: PyTree, count: int) -> PyTree:

@@ -95,7 +95,8 @@ class Designed(Wrapper):
         self.inner, self.report = inner, report
 
     def step(self, memory: PyTree, observation: State) -> tuple[PyTree, Control]:
-        return self.inner.step(memory, observation)
+        # By way of the class, since binding an Equinox method takes as long as the step itself.
+        return type(self.inner).step(self.inner, memory, observation)
 
     def __call__(self, state: ArrayLike) -> Float[Array, "*n m"]:
         # The report's arrays stay out of the call, which an experiment may be waiting for.

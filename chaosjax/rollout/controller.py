@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import weakref
 from collections.abc import Callable
 from typing import Protocol, TypeAlias, runtime_checkable
 
@@ -105,13 +106,24 @@ class Controller(eqx.Module):
         Raises:
             ChaosError: If the controller has memory.
         """
-        goal = self.goal if isinstance(self.goal, Goal) else as_goal(self.goal)
-        states, single = as_states("state", state, goal.dimension)
+        states, single = as_states("state", state, _dimension(self))
         if single and batch.is_eager():
             return call_live(_control, self, states[0])
         if single:
             return batch.run(*stamped_call(_control, self, states.shape[1]), cast(states[0]))
         return jax.device_put(controls(self, states))
+
+
+_DIMENSIONS: dict[int, int] = {}
+
+
+def _dimension(controller: Controller) -> int:
+    """Its goal's. It is looked up once, since an experiment may be waiting for the call."""
+    if (key := id(controller)) not in _DIMENSIONS:
+        goal = controller.goal
+        _DIMENSIONS[key] = (goal if isinstance(goal, Goal) else as_goal(goal)).dimension
+        weakref.finalize(controller, _DIMENSIONS.pop, key, None)
+    return _DIMENSIONS[key]
 
 
 def controls(controller: Controller, states: States) -> Controls:

@@ -154,8 +154,9 @@ class Space(eqx.Module):
         """How large each component is. An angle is as large as one radian, wherever its zero is."""
         xp = jnp if isinstance(start, jax.Array) else _library(points)
         sizes = xp.maximum(xp.abs(points).max(axis=0), 0 if start is None else xp.abs(start))
-        radians = self.periods(len(sizes)) / (2 * np.pi)
-        return self._on_angles(radians + 0 * sizes, sizes) if self.circles else sizes
+        if not self.circles:
+            return sizes
+        return self._on_angles(self.periods(len(sizes)) / (2 * np.pi) + 0 * sizes, sizes)
 
     def sizes(
         self,
