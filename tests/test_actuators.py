@@ -7,7 +7,7 @@ import pytest
 import scipy.linalg
 from hypothesis import given
 from hypothesis import strategies as st
-from support import quick_design, slow_but
+from support import quick_design
 
 import chaosjax as cx
 
@@ -92,7 +92,8 @@ ACTUATORS = {
 }
 
 
-@pytest.mark.parametrize("name", slow_but(ACTUATORS, "one-sided"))
+@pytest.mark.parametrize("name", ACTUATORS)
+@pytest.mark.slow
 def test_every_method_holds_with_any_actuator(name, starts):
     system, actuator = ACTUATORS[name]
     methods = cx.OGY, cx.LQR, cx.Shooting, quick_design

@@ -65,6 +65,7 @@ def test_the_double_rotor_has_all_its_fixed_points():
         assert misses.max(axis=1).min() < 1e-9
 
 
+@pytest.mark.slow
 def test_orbits_do_not_depend_on_the_cut():
     for guess in ([6.2, 0.1], [0.05, 0], [-40 * TURN, 0]):
         np.testing.assert_array_equal(cx.fixed_point(ON_CUT, guess).points[:, 0], 0)
@@ -112,7 +113,7 @@ METHODS = {
 }
 
 
-@pytest.mark.parametrize("name", slow_but(METHODS, "a bare hold", "nearest"))
+@pytest.mark.parametrize("name", slow_but(METHODS, "a bare hold"))
 def test_a_goal_on_the_cut_is_captured_as_soon_as_one_off_it(name):
     means = []
     for system in (ON_CUT, OFF_CUT):

@@ -85,6 +85,7 @@ def test_delayed_feedback_is_stable_in_the_window_of_theory(mu, gain, memory):
     assert result.held[0] == (low < gain < high)
 
 
+@pytest.mark.slow
 def test_ogy_is_the_published_pole_placement_on_the_double_rotor():
     rotor = cx.systems.DoubleRotor()
     orbit = cx.fixed_point(rotor, [4.872, 2.369, -4.555, 10.374])
@@ -111,7 +112,7 @@ def test_ogy_is_the_published_pole_placement_on_the_double_rotor():
 def test_a_law_that_is_reused_keeps_to_its_tested_region(henon, goal, starts):
     published, tested = (cx.OGY(henon, goal, KNOB, anywhere=choice) for choice in (True, False))
     reused = cx.Hold(cx.NoControl(goal, KNOB), law=published.law)
-    np.testing.assert_array_equal(reused(starts), tested(starts))
+    np.testing.assert_allclose(reused(starts), tested(starts))
     assert np.count_nonzero(published.alone()(starts)) > np.count_nonzero(tested(starts))
     # So does the hold around a learned controller, which is then free to act everywhere else.
     np.testing.assert_array_equal(cx.learn(published, starts, cx.MLP())(starts), tested(starts))

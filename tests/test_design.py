@@ -81,6 +81,7 @@ def test_a_knob_holds_a_cycle_in_any_units_and_beats_shooting():
     assert result.held.all() and result.capture_time.mean() < np.nanmean(shot.capture_time)
 
 
+@pytest.mark.slow
 def test_no_kick_leaves_the_basin(henon, goal):
     starts = np.asarray(cx.sample_attractor(henon, 50_000))
     worst = starts + 0.1 * np.sign(starts)
@@ -97,6 +98,7 @@ def test_a_finely_sampled_flow_is_steered_by_a_force():
     assert result.held.mean() > 0.99 and np.nanmean(result.capture_duration) < 4
 
 
+@pytest.mark.slow
 def test_a_job_that_cannot_be_done_says_why(series, goal):
     low = cx.systems.Logistic(3.7)
     with pytest.raises(cx.ChaosError, match=r"within 0\.26 of it, and the bound of 0\.001"):

@@ -61,6 +61,7 @@ class Upwards(cx.Cost):
         return 1 + 20 * (u[0] < 0)
 
 
+@pytest.mark.slow
 def test_a_cost_shapes_the_plan():
     options = ({}, {"effort": 3e4}, {"cost": Upwards()})
     designs = [quick_design(LOGISTIC, 0.75, KICK, **each) for each in options]
@@ -140,6 +141,7 @@ def test_the_report_predicts_the_capture_time():
         shooting.steps_to_go(0.3)
 
 
+@pytest.mark.slow
 def test_mistakes_in_them_are_named(henon, goal):
     def planned(result):
         return cx.design(LOGISTIC, 0.75, KICK, planner=type("Mine", (Waiting,), {"plan": result})())

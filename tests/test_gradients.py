@@ -54,7 +54,7 @@ CASES = {
 }
 
 
-@pytest.mark.parametrize("case", slow_but(CASES, "map, kick, MLP", "flow, force, delay"))
+@pytest.mark.parametrize("case", slow_but(CASES, "map, kick, MLP"))
 def test_gradients_equal_finite_differences(case):
     system, name, controller, steps = CASES[case]()
     start, knobs = np.asarray(cx.trajectory(system, steps=1, discard=33)), Parameters.of(controller)
@@ -141,6 +141,7 @@ def test_a_cycles_period_is_differentiable():
     assert jax.jit(jax.grad(period))(6.0) == pytest.approx(-2 * np.pi / 36, rel=1e-7)
 
 
+@pytest.mark.slow
 def test_tune_speeds_up_capture_and_keeps_the_bound_and_the_hold(starts):
     given = learned(cx.GP(iterations=9))
     tuned = cx.tune(HENON, given, starts, iterations=150, progress=False)

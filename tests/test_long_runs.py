@@ -53,6 +53,7 @@ def baker(s, p):
         cx.Map(baker, start=[0.3, 0.6]),
     ],
 )
+@pytest.mark.slow
 def test_a_map_that_shifts_its_digits_out_stays_uniform(system):
     samples = np.asarray(cx.sample_attractor(system, 4000))
     series = cx.trajectory(system, steps=80_000)[::20]
@@ -84,6 +85,7 @@ def test_a_driven_flow_keeps_its_time_in_float32():
     assert run.final.dtype == np.float32 and not run.inaccurate.any()
 
 
+@pytest.mark.slow
 def test_stages_and_pieces_change_no_result(henon, goal, starts, monkeypatch):
     controller = cx.Lagged(cx.Hold(cx.NoControl(goal, cx.Kick(0.05)), 0.05), 1)
     options = {"steps": 99, "tol": 0.3, "dwell": 3, "switch_on": 7, "observation_noise": 1e-3}

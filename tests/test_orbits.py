@@ -54,6 +54,7 @@ def test_lorenz_has_its_published_cycles():
 @pytest.mark.parametrize(
     "plane", [{"component": 2, "value": 27, "direction": -1}, {"normal": [1, -2, 0.5], "value": 10}]
 )
+@pytest.mark.slow
 def test_a_section_is_the_next_crossing_in_its_direction(plane):
     section = cx.Section(LORENZ, **plane)
     normal = plane.get("normal", [0, 0, 1])

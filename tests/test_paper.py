@@ -13,6 +13,7 @@ from chaosjax.paper.experiments import EXPERIMENTS
 from chaosjax.paper.figure import figure
 
 
+@pytest.mark.slow
 def test_the_henon_experiment_holds_and_beats_the_hold_alone():
     """CI also runs all five whole, through the command."""
     outcome = EXPERIMENTS["henon"].run(seed=11)

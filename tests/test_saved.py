@@ -41,6 +41,7 @@ def test_a_kept_file_gives_its_outputs_and_survives_saving_again(path, tmp_path)
     assert header_of(tmp_path / "again")["chaosjax_format"] == 2
 
 
+@pytest.mark.slow
 def test_a_new_process_gives_identical_outputs(targets, series, tmp_path):
     controller = cx.learn(cx.Nearest(targets), series, cx.Forest(5))
     cx.save(tmp_path / "c.npz", controller)

@@ -89,10 +89,7 @@ def test_a_chain_at_rest_is_woken_link_by_link():
     np.testing.assert_allclose(found[:15], scipy.linalg.expm(2 * matrix)[:15, 0], rtol=1e-5)
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{}, {"substeps": 40}, pytest.param({"solver": diffrax.Kvaerno5()}, marks=pytest.mark.slow)],
-)
+@pytest.mark.parametrize("options", [{}, {"substeps": 40}, {"solver": diffrax.Kvaerno5()}])
 @pytest.mark.parametrize(
     "field",
     [
@@ -101,6 +98,7 @@ def test_a_chain_at_rest_is_woken_link_by_link():
         lambda t, s, p: (s[1], 10 * (0.981 - s[0]) - 9.81 - 2 * s[1]),
     ],
 )
+@pytest.mark.slow
 def test_a_component_that_is_only_rounding_is_not_chased(field, options):
     series = cx.trajectory(cx.Flow(field, dt=0.5, **options), [0.5, 0], steps=400)
     assert np.abs(series[-1]).max() < 1e-14

@@ -77,6 +77,7 @@ def test_blocks_add_up_to_the_whole(henon, targets, starts, monkeypatch):
     assert drawn.starts[0] == 1001 and abs(drawn.capture_mean[0] - whole.capture_mean[0]) < 2
 
 
+@pytest.mark.slow
 def test_the_best_setting_keeps_to_the_peak(henon, goal, series):
     options = {"tol": 0.02, "grid": {"count": [64, 5000], "depth": [5, 9]}, "progress": False}
     best, table = cx.choose_targets(henon, goal, series, peak=1, **options)

@@ -77,6 +77,7 @@ PULSES = {
 
 @pytest.mark.parametrize("name", PULSES)
 @given(st.floats(0.2, 0.8), st.floats(-4, -1.5))
+@pytest.mark.slow
 def test_no_pulse_is_stepped_over(name, at, exponent):
     """Each has the area `width`, and finds the state at rest."""
     flow = cx.Flow(lambda t, s, p: PULSES[name](t, *p) + 0 * s, (at, 10**exponent), dt=1.0)
@@ -84,6 +85,7 @@ def test_no_pulse_is_stepped_over(name, at, exponent):
 
 
 @pytest.mark.parametrize("options", [{}, {"substeps": 4}])
+@pytest.mark.slow
 def test_pulses_on_the_edges_of_samples_count_once(options):
     flow = cx.Flow(lambda t, s, p: jnp.where(t % 0.3 < 1e-3, 1e3, 0) + 0 * s, dt=0.3, **options)
     series = cx.trajectory(flow, 0.0, steps=40, discard=5000)

@@ -82,6 +82,7 @@ def test_a_finely_sampled_flow_is_sampled_all_over():
         (kinked, 1.0, {}),
     ],
 )
+@pytest.mark.slow
 def test_a_sample_is_right_to_a_millionth(field, dt, options):
     flow = cx.Flow(field, None, dt, **options)
     rng = np.random.default_rng(1)

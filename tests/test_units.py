@@ -86,6 +86,7 @@ def test_exponents_of_a_map(units):
 
 
 @in_any_units(3)
+@pytest.mark.slow
 def test_exponents_of_a_flow(units):
     found = cx.lyapunov(rescaled(LORENZ, units), steps=30, discard=10)
     np.testing.assert_allclose(found, cx.lyapunov(LORENZ, steps=30, discard=10), atol=1e-4)

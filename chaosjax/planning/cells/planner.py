@@ -100,7 +100,8 @@ class CellPlanner(Planner):
             problem.actuator,
             problem.cost,
             core or law,
-            tol,
+            # With no hold, the cells themselves keep the state on the goal, and need a margin.
+            tol / 2 if law is None else tol,
             points,
             controls=problem.actuator.spanning(size, 3),
             stride=stride,
