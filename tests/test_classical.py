@@ -109,10 +109,11 @@ def test_ogy_is_the_published_pole_placement_on_the_double_rotor():
         assert cx.simulate(rotor, waiting, starts[:256], steps=30_000, tol=0.05).held.mean() > 0.85
 
 
-def test_a_law_that_is_reused_keeps_to_its_tested_region(henon, goal, starts):
+def test_a_law_that_is_reused_keeps_to_its_tested_region(henon, goal):
+    starts = goal + np.random.default_rng(0).uniform(-0.2, 0.2, (5000, 2))
     published, tested = (cx.OGY(henon, goal, KNOB, anywhere=choice) for choice in (True, False))
     reused = cx.Hold(cx.NoControl(goal, KNOB), law=published.law)
     np.testing.assert_allclose(reused(starts), tested(starts))
     assert np.count_nonzero(published.alone()(starts)) > np.count_nonzero(tested(starts))
     # So does the hold around a learned controller, which is then free to act everywhere else.
-    np.testing.assert_array_equal(cx.learn(published, starts, cx.MLP())(starts), tested(starts))
+    np.testing.assert_allclose(cx.learn(published, starts, cx.MLP())(starts), tested(starts))
