@@ -27,7 +27,11 @@ def states(result: Result, start: int = 0, *, ax: Axes | None = None) -> Axes:
         ChaosError: If the result has no record, or no such start.
     """
     values = _recorded(result, "states", start)
-    values = result.space.beside(values, np.nan_to_num(values[-1]))
+    last = np.nan_to_num(values[-1])
+    for angle, (low, high) in result.space.angles.items():
+        # An end just below the cut is drawn at the low end, where a goal on the cut is listed.
+        last[angle] -= (high - low) * (high - last[angle] < (high - low) / 20)
+    values = result.space.beside(values, last)
     return _against_time(result, values, result.space, "s", "state", ax)
 
 
@@ -126,7 +130,11 @@ def _against_time(
         label = symbol(letter, i, size) if 1 < size <= len(COLOURS) else None
         line = np.column_stack([np.arange(len(column)), column])
         line = broken_at_cuts(line, np.array([0, space.periods(size)[i]]))
-        ax.plot(*line.T, color=COLOURS[i % len(COLOURS)], linewidth=1, label=label)
+        # Between two cuts there may be a single point, which a line alone would not show.
+        style = ".-" if i in space.angles else "-"
+        ax.plot(
+            *line.T, style, markersize=3, color=COLOURS[i % len(COLOURS)], linewidth=1, label=label
+        )
     if result.switch_on:
         ax.axvspan(0, result.switch_on, color=GREY, alpha=0.25, linewidth=0, label="running free")
     ax.set(xlabel="step", ylabel=f"{name} ${letter}$", xlim=(0, len(values) - 1))
