@@ -37,7 +37,7 @@ def row_a():
     series, targets = _henon_targets()
     bound, steps, goal = 0.2, 1000, targets.goal.points[0]
     table = cx.learn(cx.Nearest(targets, cx.Kick(bound), hold=False), series, cx.Table())
-    grid = table.model.grid
+    grid = table.model.partition
     model = np.asarray(table.model.values).reshape(*grid.shape, 2), grid.low, grid.density
     starts = np.asarray(cx.sample_attractor(HENON, 100_000))
     count = len(starts) * steps
