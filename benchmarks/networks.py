@@ -72,8 +72,9 @@ def sites():
 
 def numpy_policy(controller, starts, steps):
     """The same policy and network, in NumPy and SciPy, over a batch at once."""
+    controller = controller.inner
     mean, eps = controller.network.graph.matrix(), float(controller.network.coupling)
-    table, grid = np.asarray(controller.value.values), controller.value.grid
+    table, grid = np.asarray(controller.value.values), controller.value.partition
     bound, offset = controller.limits.max(), controller.offsets.item()
 
     def image(z):

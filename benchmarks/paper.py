@@ -1,7 +1,6 @@
 """The measurements behind docs/method.md: `python benchmarks/paper.py readings` and so on."""
 
 import argparse
-import dataclasses
 import time
 
 import jax
@@ -9,6 +8,7 @@ import numpy as np
 from timing import seconds, show
 
 import chaosjax as cx
+from chaosjax.core.modules import replaced
 from chaosjax.paper.experiments import EXPERIMENTS
 
 
@@ -82,7 +82,7 @@ def recordings(count):
             system, _, series, targets = setting(name, seed)
             learned = cx.learn(cx.Nearest(targets()), series, EXPERIMENTS[name].regressor)
             runs.append(trial(name, system, learned))
-            free = cx.Hold(dataclasses.replace(learned.inner, landings=None), law=learned.law)
+            free = cx.Hold(replaced(learned.inner, landings=None), law=learned.law)
             unboxed.append(trial(name, system, free)[0])
         held, times, peaks = np.transpose(runs)
         low, median, high = np.quantile(times, [0, 0.5, 1]).round(2)
