@@ -114,3 +114,14 @@ def test_a_spectral_field_with_modes_at_the_level_of_rounding():
     # So small a wave decays as a linear one.
     series = cx.trajectory(cx.Flow(burgers, dt=0.1), 1e-3 * np.eye(17)[1], steps=11)
     assert series[-1, 1] == pytest.approx(1e-3 / np.e, rel=1e-5)
+
+
+def test_a_blow_up_is_given_up_long_before_the_most_steps():
+    flow = cx.Flow(lambda t, s, p: jnp.array([s[1], s[2], s[1] ** 2 - 2 * s[2] - s[0]]), dt=0.5)
+    integrator = flow.integrator(jnp.array([-9.0, 1, 9]), 0, None, height=lambda s: s[1])
+    end = jax.lax.while_loop(
+        lambda at: at.step_size > 0,
+        lambda at: integrator.attempt(at, 99.0),
+        integrator.begin(False),
+    )
+    assert integrator.has_blown_up(end.point) and end.attempts < 2000

@@ -24,7 +24,7 @@ from ..core.types import Flag, Scalar, State
 from . import switches
 from .approach import ACROSS_KINK, Approach, read
 from .solver import Field, Stepper
-from .system import Sample
+from .system import Sample, beyond_any_units
 
 # The most attempted steps in one sample, so that a stiff or singular flow ends with a flag instead
 # of running for ever.
@@ -39,6 +39,9 @@ _NEGLIGIBLE = 1e-50
 # Where a narrow pulse may begin, the steps restart at this share of their size so as not to pass
 # over it. They then grow fivefold each time, and so recover in about seven steps.
 _RESTART = 1e-5
+
+# Steps below this share of a sample could barely finish it within the most steps that are allowed.
+_SINGULAR = 1e-4
 
 
 class Point(NamedTuple):
@@ -89,6 +92,7 @@ class Integrator:
         self.survey = switches.survey(field, time, state)
         # Rounding puts a tolerance near the machine's epsilon out of reach.
         self.tolerance = lanes.larger(tolerance, 100 * self.floats.eps)
+        self.huge = beyond_any_units(lax.stop_gradient(state))
         self.noise = self._noise()
         self.floor = self.floats.tiny + jnp.where(state == 0, _NEGLIGIBLE, 0).astype(state.dtype)
         self.stepper = self._stepper(self.field, state, self.noise)
@@ -204,7 +208,11 @@ class Integrator:
         else:
             point, trial, good, step_size = self._among_switches(at, point.approach, end, share)
         point = jax.tree.map(lambda new, old: jnp.where(good & running, new, old), trial, point)
-        bounded = lanes.norm(at.point.state) < np.sqrt(self.floats.max)
+        # An orbit that is huge and needs ever shorter steps is blowing up, and would hold up its
+        # whole batch. One that only grows exponentially keeps its steps.
+        size = lanes.norm(at.point.state)
+        blowing_up = (size > self.huge) & (at.step_size < _SINGULAR * self.span)
+        bounded = (size < np.sqrt(self.floats.max)) & ~blowing_up
         goes_on = running & (point.time < end) & bounded & (at.attempts < self.most_steps)
         return Cursor(point, lax.stop_gradient(jnp.where(goes_on, step_size, 0)), at.attempts + 1)
 
