@@ -66,10 +66,6 @@ class Orbit(Goal):
     def angles(self) -> dict[int, tuple[float, float]]:
         return self.space.angles
 
-    def through(self, points: Float[Numbers, "p d"]) -> "Orbit":
-        """An orbit with these points, and the same angles."""
-        return Orbit(points, angles=self.angles)
-
     def bare(self) -> Self:
         kind = Cycle if isinstance(self, Cycle) else Orbit
         return kind(self.points, angles=self.angles)  # type: ignore[return-value]
